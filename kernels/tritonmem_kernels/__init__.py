@@ -1,0 +1,1 @@
+"""The kernels behind tritonmem: `gpu` (Triton) and `cpu` (Numba). Not a public API."""
