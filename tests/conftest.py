@@ -1,0 +1,86 @@
+"""Back-end fixtures. Without a GPU, Triton runs under its interpreter with a bounds guard."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+from unittest import mock
+
+import pytest
+import torch
+
+# Triton reads this when it is imported.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+PACKAGES = {"numba": "tritonmem_kernels.cpu", "triton": "tritonmem_kernels.gpu"}
+FUNCTIONS = (
+    "cosine_similarity",
+    "content_weights",
+    "circular_shift",
+    "sharpen",
+    "erase_add",
+    "lrua_write",
+)
+TRITON = pytest.param("triton", marks=pytest.mark.skipif(not HAS_TRITON, reason="needs Triton"))
+
+if not HAS_TRITON:
+    del PACKAGES["triton"]
+    collect_ignore = ["gpu"]
+elif INTERPRETED:
+    importlib.import_module("tests.gpu.interpreter").install()
+
+
+@pytest.fixture(params=["numba", TRITON])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(params=["reference", "numba", TRITON])
+def any_backend(request):
+    return request.param
+
+
+@pytest.fixture
+def device(request):
+    """Where the test's back end runs. A test that takes no back end gets Triton's device."""
+    names = [name for name in ("backend", "any_backend") if name in request.fixturenames]
+    chosen = request.getfixturevalue(names[0]) if names else "triton"
+    return torch.device("cuda" if chosen == "triton" and not INTERPRETED else "cpu")
+
+
+@pytest.fixture(scope="session")
+def runs_on():
+    """`with runs_on("triton"): ...` fails unless that back end, and no other, ran in the block.
+
+    It yields the names of the entry points called, such as "sharpen_backward" or "forward".
+    """
+
+    @contextlib.contextmanager
+    def check(expected):
+        ran, calls = set(), []
+
+        def spy(backend, owner, name):
+            function = getattr(owner, name)
+
+            def noted(*args, **kwargs):
+                ran.add(backend)
+                calls.append(name)
+                return function(*args, **kwargs)
+
+            return mock.patch.object(owner, name, noted)
+
+        with contextlib.ExitStack() as stack:
+            for backend, path in PACKAGES.items():
+                package = importlib.import_module(path)
+                for name in FUNCTIONS:
+                    stack.enter_context(spy(backend, package, name))
+                    stack.enter_context(spy(backend, package, f"{name}_backward"))
+                for name in ("forward", "backward"):
+                    stack.enter_context(spy(backend, package.scan, name))
+            yield calls
+        assert (ran or {"reference"}) == {expected}
+
+    return check

@@ -1,0 +1,120 @@
+"""Patches to Triton's interpreter: a bounds guard on every launch, and a tap for other checks."""
+
+import contextlib
+
+import numpy as np
+import torch
+from triton.runtime import interpreter
+
+_extents = []  # of the running launch's tensors: (first address, one past the last)
+_observers = []
+
+
+class Observer:
+    """Is told what interpreted kernels do. `addresses` are the unmasked lanes' only."""
+
+    def launch(self, name): ...
+
+    def access(self, program, addresses, item_size, is_store): ...
+
+    def barrier(self): ...
+
+
+@contextlib.contextmanager
+def observing(observer):
+    _observers.append(observer)
+    try:
+        yield observer
+    finally:
+        _observers.remove(observer)
+
+
+def install():
+    _guard_accesses()
+    _allow_run_time_ranges()
+    _patch_language_once_per_launch()
+
+
+def _tensors_in(arguments):
+    for argument in arguments:
+        if isinstance(argument, tuple):
+            yield from _tensors_in(argument)
+        elif isinstance(argument, torch.Tensor) and argument.numel():
+            yield argument
+
+
+def _extent(tensor):
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+
+def _check_access(builder, pointers, mask, is_store):
+    addresses = pointers.data[np.broadcast_to(mask.data, pointers.data.shape)]
+    if not addresses.size:
+        return
+    low, high = int(addresses.min()), int(addresses.max())
+    if not any(start <= low and high < stop for start, stop in _extents):
+        raise IndexError(f"out-of-bounds {'store' if is_store else 'load'}")
+    item_size = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
+    for observer in _observers:
+        observer.access(builder.grid_idx, addresses, item_size, is_store)
+
+
+def _guard_accesses():
+    executor, builder = interpreter.GridExecutor, interpreter.InterpreterBuilder
+    copy_arguments = executor._init_args_hst
+    load, store = builder.create_masked_load, builder.create_masked_store
+
+    def note_arguments(self, args, kwargs):
+        args, kwargs = copy_arguments(self, args, kwargs)
+        _extents[:] = map(_extent, _tensors_in([*args, *kwargs.values()]))
+        for observer in _observers:
+            observer.launch(self.fn.__name__)
+        return args, kwargs
+
+    def guarded_load(self, pointers, mask, *args, **kwargs):
+        _check_access(self, pointers, mask, is_store=False)
+        return load(self, pointers, mask, *args, **kwargs)
+
+    def guarded_store(self, pointers, value, mask, *args, **kwargs):
+        _check_access(self, pointers, mask, is_store=True)
+        return store(self, pointers, value, mask, *args, **kwargs)
+
+    def barrier(self):
+        for observer in _observers:
+            observer.barrier()
+
+    executor._init_args_hst = note_arguments
+    builder.create_masked_load, builder.create_masked_store = guarded_load, guarded_store
+    builder.create_barrier = barrier
+
+
+def _allow_run_time_ranges():
+    """Triton 3.6 calls `int` on a one-element array, which numpy 2.4 refuses."""
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_index_too(tensor, scope):
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda x: int(x.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_index_too
+
+
+def _patch_language_once_per_launch():
+    """Every call of a device function patches `tl` anew, which is most of a launch's time."""
+    call, launch = interpreter.InterpretedFunction.__call__, interpreter.GridExecutor.__call__
+    patched_modules = set()
+
+    def call_without_patching(self, *args, **kwargs):
+        if self.fn.__module__ in patched_modules:
+            return self.rewrite()(*args, **kwargs)
+        patched_modules.add(self.fn.__module__)
+        return call(self, *args, **kwargs)
+
+    def quiet_launch(self, *args, **kwargs):
+        patched_modules.clear()
+        with np.errstate(all="ignore"):  # as on a GPU, where masked lanes may overflow unseen
+            return launch(self, *args, **kwargs)
+
+    interpreter.InterpretedFunction.__call__ = call_without_patching
+    interpreter.GridExecutor.__call__ = quiet_launch
