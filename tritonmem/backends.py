@@ -1,0 +1,58 @@
+"""Which back end runs a call, and loading it on first use."""
+
+import functools
+import importlib
+import importlib.util
+from types import ModuleType
+
+import torch
+
+from tritonmem.checks import check_choice
+
+BACKENDS = ("auto", "triton", "numba", "reference")
+_PACKAGES = {"triton": "tritonmem_kernels.gpu", "numba": "tritonmem_kernels.cpu"}
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def check_backend(backend: str) -> str:
+    check_choice("backend", backend, BACKENDS)
+    return backend
+
+
+def choose_backend(backend: str, device: torch.device, dtype: torch.dtype) -> str:
+    """Resolve "auto", or refuse a named back end that cannot run on these tensors."""
+    if check_backend(backend) == "reference":
+        return backend
+    device_type = device.type
+    if backend == "auto":
+        if dtype == torch.float64:
+            return "reference"
+        if device_type == "cpu":
+            return "numba"
+        return "triton" if device_type == "cuda" and _HAS_TRITON else "reference"
+
+    if dtype == torch.float64:
+        raise TypeError(f"backend {backend!r} computes in float32, got float64: use 'reference'")
+    if backend == "triton" and not _HAS_TRITON:
+        raise RuntimeError("backend 'triton' cannot run: Triton is not installed")
+    if device_type not in (("cpu",) if backend == "numba" else ("cuda", "cpu", "meta")):
+        expected = "CPU" if backend == "numba" else "GPU"
+        raise ValueError(f"backend {backend!r}: expected {expected} tensors, got device {device}")
+    return backend
+
+
+@functools.cache
+def load_kernels(backend: str) -> ModuleType:
+    return importlib.import_module(_PACKAGES[backend])
+
+
+def kernels_for(backend: str, tensor: torch.Tensor) -> ModuleType:
+    """The back end's package, about to run on `tensor`."""
+    if backend == "triton" and tensor.is_cpu:
+        from triton import knobs
+
+        if not knobs.runtime.interpret:
+            raise ValueError(
+                "backend 'triton': expected GPU tensors, or TRITON_INTERPRET=1, got device cpu"
+            )
+    return load_kernels(backend)

@@ -1,0 +1,86 @@
+"""The parameters and state of the built-in controllers."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tritonmem.checks import check_tensor
+from tritonmem.precision import compute_dtype
+from tritonmem_kernels.contract import GRU, LSTM, RELU, TANH
+
+# name: (gates per unit, state tensors per layer)
+CONTROLLERS = {"lstm": (4, 2), "gru": (3, 1), "rnn": (1, 1), "feedforward": (1, 0)}
+NONLINEARITIES = {"tanh": TANH, "relu": RELU}
+
+
+class BuiltinController(nn.Module):
+    """Stacked layers with `nn.LSTM`'s parameter names, gate order and initial values."""
+
+    def __init__(
+        self,
+        name: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int,
+        nonlinearity: str,
+        **factory: Any,
+    ) -> None:
+        super().__init__()
+        self.name, self.input_size, self.hidden_size = name, input_size, hidden_size
+        self.num_layers = num_layers
+        self.cell = {"lstm": LSTM, "gru": GRU}.get(name, NONLINEARITIES[nonlinearity])
+        gates, self.states_per_layer = CONTROLLERS[name]
+        rows = gates * hidden_size
+        self.weight_names = []
+        for depth in range(num_layers):
+            shapes = {
+                "weight_ih": (rows, hidden_size if depth else input_size),
+                "weight_hh": (rows, hidden_size),
+                "bias_ih": (rows,),
+                "bias_hh": (rows,),
+            }
+            for stem, shape in shapes.items():
+                if self.states_per_layer or stem.endswith("ih"):
+                    self.weight_names.append(f"{stem}_l{depth}")
+                    setattr(
+                        self, self.weight_names[-1], nn.Parameter(torch.empty(shape, **factory))
+                    )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = self.hidden_size**-0.5
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def weights(self) -> list[Tensor]:
+        return [getattr(self, name) for name in self.weight_names]
+
+    def initial_state(self, batch_size: int) -> tuple[tuple[Tensor, ...], ...]:
+        weight = getattr(self, self.weight_names[0])
+        shape, dtype = (batch_size, self.hidden_size), compute_dtype(weight.dtype)
+        return tuple(
+            tuple(weight.new_zeros(shape, dtype=dtype) for _ in range(self.states_per_layer))
+            for _ in range(self.num_layers)
+        )
+
+    def check_state(
+        self, state: Any, batch_size: int, dtype: torch.dtype, device: torch.device
+    ) -> None:
+        expected = [self.states_per_layer] * self.num_layers
+        layout: object = type(state).__name__
+        if isinstance(state, tuple | list):
+            layout = [len(x) if isinstance(x, tuple | list) else type(x).__name__ for x in state]
+        if layout != expected:
+            raise ValueError(
+                f"state.controller: expected a tuple per layer, of lengths {expected}, for this "
+                f"{self.name} controller, got {layout}"
+            )
+        for layer in state:
+            for x in layer:
+                check_tensor(
+                    "state.controller", x, (batch_size, self.hidden_size), (dtype,), device
+                )
+
+    def extra_repr(self) -> str:
+        return f"{self.name!r}, {self.input_size}, {self.hidden_size}, num_layers={self.num_layers}"

@@ -1,0 +1,63 @@
+"""A kind of memory, as the ops see it: by name and settings, with no module at hand."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+from torch import Tensor
+
+from tritonmem.reference.interface import field_sizes
+from tritonmem.reference.rnn import masked_step
+
+
+class Kind:
+    """`definition` is its module in `reference`; the back ends' modules have the same `name`.
+
+    `constants` counts the state's last tensors, which have no gradient.
+    """
+
+    def __init__(
+        self, name: str, settings_type: type, definition: ModuleType, constants: int = 0
+    ) -> None:
+        self.name, self.settings_type = name, settings_type
+        self.definition, self.constants = definition, constants
+
+    def kernels(self, backend: ModuleType) -> ModuleType:
+        name = f"{backend.__name__}.{self.name}"
+        return sys.modules.get(name) or importlib.import_module(name)
+
+    def interface_size(self, settings: Any) -> int:
+        return sum(field_sizes(self.definition.fields(settings)))
+
+    def differentiable(self, state: Sequence[Tensor]) -> Sequence[Tensor]:
+        return state[: len(state) - self.constants]
+
+    def constant(self, state: Sequence[Tensor]) -> Sequence[Tensor]:
+        return state[len(state) - self.constants :]
+
+    def initial_views(self, settings: Any, batch_size: int, like: Tensor) -> list[Tensor]:
+        """The initial state as broadcast views, which take no room."""
+        values = self.definition.initial_values(settings, like.new_zeros(()))
+        shapes = self.definition.state_shapes(settings).values()
+        return [x.expand(batch_size, *shape) for x, shape in zip(values, shapes, strict=True)]
+
+    def reference_step(
+        self,
+        settings: Any,
+        interface: Tensor,
+        state: Sequence[Tensor],
+        mode: Tensor | None,
+        choices: Tensor | None,
+    ) -> Sequence[Tensor]:
+        """Return the reads, then the new state."""
+
+        def step(state: Sequence[Tensor]) -> Sequence[Tensor]:
+            return self.definition.step(settings, interface, state, choices)
+
+        if mode is None:
+            return step(state)
+        initial = self.initial_views(settings, interface.shape[0], interface)
+        state = [*self.differentiable(state), *(x.detach() for x in self.constant(state))]
+        return masked_step(step, state, initial, mode)

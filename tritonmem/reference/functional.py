@@ -1,0 +1,58 @@
+"""The six memory operations."""
+
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from tritonmem_kernels.contract import COSINE_EPS, SHARPEN_FLOOR
+
+
+def cosine_similarity(keys: Tensor, memory: Tensor, eps: float = COSINE_EPS) -> Tensor:
+    def direction(vectors: Tensor) -> Tensor:
+        return vectors / (vectors.square().sum(-1, keepdim=True) + eps**2).sqrt()
+
+    return direction(keys) @ rearrange(direction(memory), "b n w -> b w n")
+
+
+def content_weights(
+    keys: Tensor, memory: Tensor, strength: Tensor, eps: float = COSINE_EPS
+) -> Tensor:
+    return (strength[..., None] * cosine_similarity(keys, memory, eps)).softmax(-1)
+
+
+def circular_shift(weights: Tensor, shift: Tensor) -> Tensor:
+    taps = shift.shape[-1]
+    moved = torch.stack([weights.roll(tap - taps // 2, -1) for tap in range(taps)], -1)
+    return (moved * rearrange(shift, "b h s -> b h 1 s")).sum(-1)
+
+
+def sharpen(weights: Tensor, gamma: Tensor) -> Tensor:
+    """w^γ / Σ w^γ, in logarithms so that the powers cannot all underflow."""
+    return (gamma[..., None] * (weights.clamp(min=0) + SHARPEN_FLOOR).log()).softmax(-1)
+
+
+def erase_add(memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> Tensor:
+    for head in range(weights.shape[1]):
+        memory = memory * (1 - weights[:, head, :, None] * erase[:, head, None, :])
+    return memory + rearrange(weights, "b h n -> b n h") @ add
+
+
+def least_used(usage: Tensor, count: int) -> Tensor:
+    """The `count` slots of least usage, least first; a tie goes to the lower index."""
+    return usage.argsort(dim=-1, stable=True)[:, :count]
+
+
+def lrua_write(
+    memory: Tensor, usage: Tensor, read_weights: Tensor, values: Tensor, gate: Tensor
+) -> tuple[Tensor, Tensor]:
+    return write_at(least_used(usage, gate.shape[1]), memory, read_weights, values, gate)
+
+
+def write_at(
+    least: Tensor, memory: Tensor, read_weights: Tensor, values: Tensor, gate: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The LRUA write, given the least-used slots `[B,H]`."""
+    is_least = least[..., None] == torch.arange(memory.shape[1], device=memory.device)
+    write_weights = gate[..., None] * read_weights + (1 - gate[..., None]) * is_least
+    cleared = memory.masked_fill(is_least[:, 0, :, None], 0)
+    return cleared + rearrange(write_weights, "b h n -> b n h") @ values, write_weights

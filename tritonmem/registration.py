@@ -1,0 +1,220 @@
+"""Turns a pair of kernels and their reference into a differentiable `torch.library` op.
+
+An operation NAME becomes three private ops:
+
+    _NAME            composite: picks the reference or the kernels, and builds the autograd node
+    _NAME_forward    opaque to tracing
+    _NAME_backward   opaque to tracing
+
+Plain eager calls skip the dispatcher, which would cost more than a small kernel does.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from tritonmem.backends import kernels_for, load_kernels
+from tritonmem.precision import without_autocast
+
+LIBRARY = torch.library.Library("tritonmem", "DEF")
+
+# Tensors and Nones; the first is a float32 tensor. Any, as each operation knows which is which.
+Inputs = Sequence[Any]
+Settings = Sequence[Any]
+
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
+
+
+class Operation(ABC):
+    def __init__(self, name: str) -> None:
+        self.name = name
+        common = "Tensor?[] inputs, Scalar[] settings, str backend"
+        self._composite_op = self._define(
+            f"_{name}({common})", self._differentiable, "CompositeImplicitAutograd"
+        )
+        self._forward_op = self._define(f"_{name}_forward({common}, bool keep)", self._run_forward)
+        self._backward_op = self._define(
+            f"_{name}_backward({common}, Tensor[] saved, Tensor[] grads, bool[] needed)",
+            self._run_backward,
+        )
+        torch.library.register_fake(self._forward_op, self._fake_forward, lib=LIBRARY)
+        torch.library.register_fake(self._backward_op, self._fake_backward, lib=LIBRARY)
+
+    @abstractmethod
+    def reference(
+        self, inputs: Inputs, settings: Settings, saved: Sequence[Tensor] = ()
+    ) -> Sequence[Tensor]:
+        """The outputs. Given what the kernels `saved`, it repeats their discrete choices."""
+
+    @abstractmethod
+    def forward(
+        self, kernels: ModuleType, inputs: Inputs, settings: Settings, keep: bool
+    ) -> list[Tensor]:
+        """The outputs, then, if `keep`, what `backward` needs besides the inputs."""
+
+    @abstractmethod
+    def backward(
+        self,
+        kernels: ModuleType,
+        inputs: Inputs,
+        settings: Settings,
+        saved: Sequence[Tensor],
+        grads: Sequence[Tensor],
+        needed: Sequence[bool],
+    ) -> Sequence[Tensor | None]:
+        """A contiguous gradient for at least each input that is `needed`."""
+
+    @abstractmethod
+    def output_shapes(self, inputs: Inputs, settings: Settings) -> list[Sequence[int]]: ...
+
+    def allocate_saved(
+        self, kernels: ModuleType, inputs: Inputs, settings: Settings
+    ) -> list[Tensor]:
+        """Empty tensors like those that `forward` keeps."""
+        return []
+
+    def constant_outputs(self, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The outputs that have no gradient."""
+        return ()
+
+    def __call__(self, inputs: Inputs, settings: Settings, backend: str) -> Sequence[Tensor]:
+        if _needs_reference(inputs, backend):
+            return self._run_reference(inputs, settings)
+        if torch.compiler.is_compiling() or not _plain(inputs):
+            return self._composite_op(list(inputs), list(settings), backend)
+        return self._on_kernels(inputs, settings, backend, direct=True)
+
+    @staticmethod
+    def _define(schema: str, function: Any, key: str = "CompositeExplicitAutograd") -> Any:
+        name = LIBRARY.define(f"{schema} -> Tensor[]")
+        LIBRARY.impl(name, function, key)
+        return getattr(torch.ops.tritonmem, name).default
+
+    def _differentiable(self, inputs: Inputs, settings: Settings, backend: str) -> list[Tensor]:
+        if _needs_reference(inputs, backend):
+            return list(self._run_reference(inputs, settings))
+        return list(self._on_kernels(inputs, settings, backend, direct=False))
+
+    def _on_kernels(
+        self, inputs: Inputs, settings: Settings, backend: str, direct: bool
+    ) -> Sequence[Tensor]:
+        forward = self._run_forward if direct else self._forward_op
+        if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
+            return _Node.apply((self, forward, settings, backend), *inputs)
+        return forward(inputs, settings, backend, False)
+
+    def _run_reference(
+        self, inputs: Inputs, settings: Settings, saved: Sequence[Tensor] = ()
+    ) -> Sequence[Tensor]:
+        with without_autocast(inputs[0].device):
+            return self.reference(inputs, settings, saved)
+
+    def _run_forward(
+        self, inputs: Inputs, settings: Settings, backend: str, keep: bool
+    ) -> list[Tensor]:
+        return self.forward(kernels_for(backend, inputs[0]), inputs, settings, keep)
+
+    def _run_backward(
+        self,
+        inputs: Inputs,
+        settings: Settings,
+        backend: str,
+        saved: Sequence[Tensor],
+        grads: Sequence[Tensor],
+        needed: Sequence[bool],
+    ) -> list[Tensor]:
+        found = self.backward(load_kernels(backend), inputs, settings, saved, grads, needed)
+        return [
+            # An input that reaches no differentiable output has a gradient of zero.
+            x.new_zeros(x.shape) if grad is None else grad
+            for x, grad, wanted in zip(inputs, found, needed, strict=True)
+            if wanted
+        ]
+
+    def _fake_forward(
+        self, inputs: Inputs, settings: Settings, backend: str, keep: bool
+    ) -> list[Tensor]:
+        outputs = [inputs[0].new_empty(shape) for shape in self.output_shapes(inputs, settings)]
+        saved = self.allocate_saved(load_kernels(backend), inputs, settings) if keep else []
+        return outputs + saved
+
+    @staticmethod
+    def _fake_backward(inputs: Inputs, *arguments: Any) -> list[Tensor]:
+        needed = arguments[-1]
+        return [x.new_empty(x.shape) for x, wanted in zip(inputs, needed, strict=True) if wanted]
+
+    def _reference_backward(
+        self,
+        inputs: Inputs,
+        settings: Settings,
+        saved: Sequence[Tensor],
+        grads: Sequence[Tensor],
+        needed: Sequence[bool],
+    ) -> Sequence[Tensor | None]:
+        """A backward pass that can itself be differentiated or transformed."""
+        create_graph = torch.is_grad_enabled()
+        with torch.enable_grad(), without_autocast(inputs[0].device):
+            # Fresh views, or an input that derives from another would be counted twice.
+            inputs = [x if x is None else x.view_as(x) for x in inputs]
+            pairs = zip(self.reference(inputs, settings, saved), grads, strict=True)
+            outputs, grads = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+            wanted = [x for x, is_needed in zip(inputs, needed, strict=True) if is_needed]
+            return torch.autograd.grad(
+                outputs, wanted, grads, create_graph=create_graph, allow_unused=True
+            )
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: tuple, *inputs: Tensor | None) -> tuple[Tensor, ...]:
+        operation, forward, settings, backend = ctx.call = call
+        results = forward(inputs, settings, backend, True)
+        ctx.shapes = operation.output_shapes(inputs, settings)
+        outputs, saved = results[: len(ctx.shapes)], results[len(ctx.shapes) :]
+        ctx.save_for_backward(*inputs, *saved)
+        ctx.mark_non_differentiable(*operation.constant_outputs(outputs))
+        ctx.set_materialize_grads(False)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        operation, _, settings, backend = ctx.call
+        needed, tensors = ctx.needs_input_grad[1:], ctx.saved_tensors
+        inputs, saved = tensors[: len(needed)], tensors[len(needed) :]
+        # An unused memory's gradient must not cost a memory of zeros.
+        grads = [
+            inputs[0].new_zeros(()).expand(shape) if grad is None else grad
+            for grad, shape in zip(given, ctx.shapes, strict=True)
+        ]
+        batched = any(map(torch._C._functorch.is_legacy_batchedtensor, grads))
+        if torch.is_grad_enabled() or batched or _transform_is_active():
+            found = operation._reference_backward(inputs, settings, saved, grads, needed)
+        else:
+            direct = _plain(tensors) and _plain(grads)
+            backward = operation._run_backward if direct else operation._backward_op
+            found = backward(inputs, settings, backend, saved, grads, needed)
+        remaining = iter(found)
+        return None, *(next(remaining) if wanted else None for wanted in needed)
+
+
+def _transform_is_active() -> bool:
+    """Under `torch.func` or forward-mode AD, where an opaque op would give a silent zero."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def _needs_reference(inputs: Inputs, backend: str) -> bool:
+    return backend == "reference" or _transform_is_active() or inputs[0].numel() == 0
+
+
+def _plain(tensors: Inputs) -> bool:
+    """Whether nothing traces or intercepts what is done with these tensors."""
+    return (
+        _PLAIN_TYPES.issuperset(map(type, tensors))
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._get_tracing_state()
+    )

@@ -1,0 +1,62 @@
+"""Running a user's own controller, one fused memory step at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten
+
+from tritonmem.checks import FLOAT_DTYPES, check_tensor
+from tritonmem.memory import Memory
+from tritonmem.precision import cast
+from tritonmem.reference.rnn import unroll
+
+Parts = tuple[Any, Tensor, Sequence[Tensor]]  # a state's controller, reads and memory tensors
+
+
+def check_state(state: Any, initial: Any) -> None:
+    """`state` must be laid out like the controller's `initial` one."""
+    (leaves, layout), (expected, expected_layout) = tree_flatten(state), tree_flatten(initial)
+    if len(leaves) != len(expected):
+        raise ValueError(f"state.controller: expected {expected_layout}, got {layout}")
+    for leaf, like in zip(leaves, expected, strict=True):
+        if isinstance(like, Tensor):
+            # Other axes may grow, and autocast may change the dtype.
+            shape = (like.shape[0], *["·"] * (like.dim() - 1))
+            dtypes = FLOAT_DTYPES if like.is_floating_point() else (like.dtype,)
+            check_tensor("state.controller", leaf, shape, dtypes, like.device)
+
+
+def run(
+    controller: Any,
+    interface_layer: nn.Module | None,
+    memory: Memory | None,
+    backend: str,
+    hidden_size: int,
+    input: Tensor,
+    state: Parts,
+    modes: Tensor | None,
+) -> tuple[Tensor, Parts]:
+    """Return the output layer's input at every step, and the final state."""
+    batch_size, dtype = input.shape[1], state[1].dtype
+
+    def control(t: int, input: Tensor, state: Any) -> tuple[Tensor, Any]:
+        result = controller(input, state)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(f"controller: expected (output, state), got {type(result).__name__}")
+        check_tensor("the controller's output", result[0], (batch_size, hidden_size))
+        return result[0], result[1]
+
+    def access(t: int, hidden: Tensor, state: Sequence[Tensor]) -> Sequence[Tensor]:
+        assert memory is not None
+        assert interface_layer is not None
+        interface, mode = cast(interface_layer(hidden), dtype), None if modes is None else modes[t]
+        return memory.step_op([interface, mode, *state], memory.settings, backend)
+
+    initial = None if modes is None else controller.initial_state(batch_size)
+    features = []
+    for step in unroll(control, None if memory is None else access, input, state, initial, modes):
+        features.append(step[0])
+        state = step[1]
+    return torch.stack(features), state
