@@ -1,0 +1,1 @@
+"""What every example shares: flags, the run's folder, the training loop and plotting."""

@@ -1,0 +1,89 @@
+"""Each task's sizes, and the model and recipe that learn it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from typing import Literal
+
+from torch import Tensor
+
+from examples.common.training import Recipe
+from examples.copy import sequences
+
+TaskName = Literal["copy", "reverse", "repeat-copy", "recall", "ngrams", "sort"]
+Controller = Literal["lstm", "gru", "rnn", "feedforward"]
+Size = tuple[int, ...]  # the arguments of `draw` after the number of rows
+
+
+@dataclass(frozen=True)
+class Task:
+    draw: Callable[..., sequences.Batch]
+    size_name: str
+    training_sizes: list[Size]
+    validation_sizes: list[Size]
+    test_sizes: list[Size]
+    recipe: Recipe
+    controller: Controller = "lstm"
+    hidden_size: int = 100
+    layers: int = 1
+    heads: int = 1
+    optimum: Callable[[Tensor], Tensor] | None = None  # input -> the best possible logits
+
+
+def _sizes(*lengths: int) -> list[Size]:
+    return [(length,) for length in lengths]
+
+
+TASKS: dict[TaskName, Task] = {
+    "copy": Task(
+        sequences.copy,
+        "length",
+        training_sizes=_sizes(*range(1, 21)),
+        validation_sizes=_sizes(19, 100),
+        test_sizes=_sizes(20, 40, 80, 120),
+        recipe=Recipe(sequences=48_000, batch_size=16, learning_rate=3e-3),
+    ),
+    "reverse": Task(
+        sequences.reverse,
+        "length",
+        training_sizes=_sizes(*range(1, 21)),
+        validation_sizes=_sizes(19, 30),
+        test_sizes=_sizes(20, 40),
+        recipe=Recipe(sequences=48_000, batch_size=16, learning_rate=3e-3),
+    ),
+    "repeat-copy": Task(
+        sequences.repeat_copy,
+        "length x repeats",
+        training_sizes=list(product(range(1, 11), range(1, sequences.MOST_REPEATS + 1))),
+        validation_sizes=[(2, 9), (9, 2), (6, 6), (9, 10)],
+        test_sizes=[(10, 10), (20, 10), (10, 20)],
+        recipe=Recipe(sequences=160_000, batch_size=16, learning_rate=3e-3),
+    ),
+    "recall": Task(
+        sequences.recall,
+        "items",
+        training_sizes=_sizes(*range(2, 7)),
+        validation_sizes=_sizes(5, 9),
+        test_sizes=_sizes(6, 12),
+        recipe=Recipe(sequences=160_000, batch_size=16, learning_rate=3e-3),
+    ),
+    "ngrams": Task(
+        sequences.ngrams,
+        "length",
+        training_sizes=_sizes(200),
+        validation_sizes=_sizes(200),
+        test_sizes=_sizes(200),
+        recipe=Recipe(sequences=80_000, batch_size=16, learning_rate=3e-3),
+        optimum=sequences.optimal_ngram_logits,
+    ),
+    "sort": Task(
+        sequences.priority_sort,
+        "length",
+        training_sizes=_sizes(20),
+        validation_sizes=_sizes(20),
+        test_sizes=_sizes(20),
+        recipe=Recipe(sequences=160_000, batch_size=16, learning_rate=3e-3),
+        layers=2,
+        heads=5,
+    ),
+}

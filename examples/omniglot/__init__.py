@@ -1,0 +1,1 @@
+"""One-shot classification of Omniglot characters, after Santoro et al. (2016)."""

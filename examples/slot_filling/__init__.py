@@ -1,0 +1,1 @@
+"""Slot filling: tagging each word of a request, with and without recurrence."""
