@@ -33,7 +33,7 @@ NTM_INITIAL_CONTENTS = 1e-6
 # What a memory does with one batch row at one step: the values of the int8 tensor `modes`.
 RUN = 0
 RESET = 1  # start from the initial state; no gradient reaches earlier steps
-HOLD = 2  # padding: keep the state, read zeros, give the interface a zero gradient
+HOLD = 2  # padding, so only at the end: keep the state, read zeros, no gradient to the interface
 
 # Controller cells. Gates are torch's (i, f, g, o) for LSTM and (r, z, n of the input, n of the
 # hidden state) for GRU. The state is [h | c] for LSTM, else h, or empty in a feedforward layer.

@@ -1,0 +1,73 @@
+"""The NTM's write to one tile."""
+
+from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
+from tritonmem_kernels.cpu.simd.access import add_partial_dot, get, load, put, store
+from tritonmem_kernels.cpu.simd.tiles import add_outer, add_weighted_slots, project
+
+
+@inlined
+def _erased(slots: Vector, weights: Vector, erase: float) -> Vector:
+    return slots * (1.0 - weights * erase)
+
+
+@inlined
+def _erase(target: Array, source: Array, weights: Vector, erase: Array) -> None:
+    for w in range(len(target)):
+        put(target, w, _erased(get(source, w), weights, erase[w]))
+
+
+@device
+def erase_add(
+    target: Array, source: Array, weights: Array, start: int, erase: Array, add: Array
+) -> None:
+    """`target` may be `source`. `weights [H,N]` has the tile's part from `start`."""
+    last = len(weights) - 1
+    for head in range(last):
+        _erase(target, source, load(weights[head], start), erase[head])
+        source = target
+    # The last erase and the first add share a pass, which is the only one with a single head.
+    last_weights = load(weights[last], start)
+    for w in range(len(target)):
+        erased = _erased(get(source, w), last_weights, erase[last, w])
+        put(target, w, erased + last_weights * add[last, w])
+    for head in range(last):
+        add_outer(target, target, load(weights[head], start), add[head])
+
+
+@device
+def erase_add_backward(
+    grad_tile: Array,
+    grad_weights: Array,
+    erase_sums: Array,
+    add_sums: Array,
+    tile: Array,
+    weights: Array,
+    start: int,
+    erase: Array,
+    add: Array,
+    stages: Array,
+) -> None:
+    """Turn the new tile's gradient into the old one's, and add to the other three.
+
+    The heads are undone last to first. What each one erased is rebuilt in `stages [H − 1,W,LANES]`,
+    as dividing by 1 − w·e would fail where that is zero.
+    """
+    heads, source = len(weights), tile
+    for head in range(heads):
+        head_weights, grad = load(weights[head], start), grad_weights[head]
+        store(grad, start, load(grad, start) + project(grad_tile, add[head]))
+        add_weighted_slots(add_sums[head], grad_tile, head_weights)
+        if head < heads - 1:
+            _erase(stages[head], source, head_weights, erase[head])
+            source = stages[head]
+    for head in range(heads - 1, -1, -1):
+        source, sums = stages[head - 1] if head else tile, erase_sums[head]
+        head_weights, grad_head = load(weights[head], start), load(grad_weights[head], start)
+        negated = 0.0 - head_weights
+        for w in range(len(tile)):
+            grad_slots, amount = get(grad_tile, w), erase[head, w]
+            grad_kept = grad_slots * get(source, w)
+            grad_head -= grad_kept * amount
+            add_partial_dot(sums, w, grad_kept, negated)
+            put(grad_tile, w, _erased(grad_slots, head_weights, amount))
+        store(grad_weights[head], start, grad_head)

@@ -1,0 +1,295 @@
+"""The NTM's fused step: two passes over the memory forward, and two backward."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from tritonmem_kernels.contract import COSINE_EPS, HOLD, NTM_INITIAL_CONTENTS, RESET, NTMSettings
+from tritonmem_kernels.cpu.formulas.cosine import (
+    cosines,
+    cosines_backward,
+    normalize_keys,
+    normalize_keys_backward,
+)
+from tritonmem_kernels.cpu.formulas.erase_add import erase_add, erase_add_backward
+from tritonmem_kernels.cpu.formulas.ntm_addressing import (
+    activate,
+    activate_backward,
+    address,
+    address_backward,
+    split_fields,
+)
+from tritonmem_kernels.cpu.formulas.read import read, read_backward_memory, read_backward_weights
+from tritonmem_kernels.cpu.run import (
+    BackwardRun,
+    ForwardRun,
+    Run,
+    allocate,
+    fill_memory,
+    load_checkpoint,
+    mode_at,
+    save_checkpoint,
+    weight_indices,
+)
+from tritonmem_kernels.cpu.runtime.arguments import Scratch
+from tritonmem_kernels.cpu.runtime.jit import Array, device
+from tritonmem_kernels.cpu.simd.access import matrix
+from tritonmem_kernels.cpu.simd.rows import copy_rows, fill, fill_rows
+from tritonmem_kernels.cpu.simd.tiles import (
+    clear_sums,
+    count_tiles,
+    finish_sums,
+    load_tiles,
+    store_tiles,
+)
+from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
+
+
+def allocate_record(settings: NTMSettings, interface: Tensor, keep: bool) -> list[Tensor]:
+    heads = settings.read_heads + settings.write_heads
+    return allocate(settings.slots, settings.width, heads, 0, interface, keep)
+
+
+class _Addressing(NamedTuple):
+    """Scratch for finding the heads' weights."""
+
+    units: Array  # [H,W]
+    similarity: Array  # [H,N]
+    inverse_lengths: Array  # [N]
+    stages: Array  # [4,N]
+    wrapped: Array  # [N + S − 1]
+
+
+def _addressing(settings: NTMSettings) -> _Addressing:
+    slots, width, read_heads, write_heads, shift_range = settings
+    heads = read_heads + write_heads
+    return _Addressing(
+        Scratch(heads, width),
+        Scratch(heads, slots),
+        Scratch(slots),
+        Scratch(4, slots),
+        Scratch(slots + 2 * shift_range),
+    )
+
+
+class _Forward(NamedTuple):
+    settings: NTMSettings
+    run: Run
+    given_weights: tuple[Array, Array]
+    reads: Array
+    final: tuple[Array, Array, Array]
+    addressing: _Addressing
+    memories: Array  # [group,tiles,W,LANES]
+    read_sums: Array
+
+
+@device
+def _step(memory: _Forward, t: int, rows: slice) -> None:
+    settings, run, scratch = memory.settings, memory.run, memory.addressing
+    slots, width, read_heads = settings.slots, settings.width, settings.read_heads
+    for b in range(rows.start, rows.stop):
+        tiles, mode = memory.memories[b - rows.start], mode_at(run, t, b)
+        before, after = weight_indices(run, t, mode)
+        previous, weights = run.weights[before, b], run.weights[after, b]
+        if t == 0:
+            load_tiles(tiles, run.contents[b])
+            copy_rows(previous[:read_heads], memory.given_weights[0][b])
+            copy_rows(previous[read_heads:], memory.given_weights[1][b])
+        save_checkpoint(run, t, b, tiles)
+        if mode == RESET:
+            fill_memory(tiles, slots, NTM_INITIAL_CONTENTS)
+            fill_rows(previous, 0.0)
+            for head in range(len(previous)):
+                previous[head, 0] = 1
+
+        if mode == HOLD:
+            copy_rows(weights, previous)
+            fill(memory.reads[t, b], 0.0)
+        else:
+            controls = run.controls[t % len(run.controls), b]
+            activate(settings, controls, run.interface[t, b])
+            fields = split_fields(settings, controls)
+            normalize_keys(scratch.units, fields.keys, COSINE_EPS)
+            for i in range(len(tiles)):
+                cosines(
+                    scratch.similarity,
+                    scratch.inverse_lengths,
+                    i * LANES,
+                    tiles[i],
+                    scratch.units,
+                    COSINE_EPS,
+                )
+            address(weights, previous, scratch.similarity, fields, scratch.stages, scratch.wrapped)
+            clear_sums(memory.read_sums)
+            for i in range(len(tiles)):
+                read(memory.read_sums, weights, i * LANES, tiles[i])
+                erase_add(
+                    tiles[i], tiles[i], weights[read_heads:], i * LANES, fields.erase, fields.add
+                )
+            finish_sums(matrix(memory.reads[t, b], 0, read_heads, width), memory.read_sums)
+
+        if t == len(run.interface) - 1:
+            store_tiles(memory.final[0][b], tiles)
+            copy_rows(memory.final[1][b], weights[:read_heads])
+            copy_rows(memory.final[2][b], weights[read_heads:])
+
+
+class Forward(ForwardRun):
+    step = staticmethod(_step)
+
+    def arguments(self, group: int) -> _Forward:
+        settings = self.settings
+        return _Forward(
+            settings,
+            self.run,
+            (self.state[1], self.state[2]),
+            self.reads,
+            self.final,
+            _addressing(settings),
+            Scratch(group, count_tiles(settings.slots), settings.width, LANES),
+            Scratch(settings.read_heads, settings.width, BLOCK),
+        )
+
+
+class _Backward(NamedTuple):
+    settings: NTMSettings
+    run: Run
+    grad_final: tuple[Array, Array, Array]
+    grad_reads: Array
+    grad_interface: Array
+    grad_state: tuple[Array, Array, Array]
+    addressing: _Addressing
+    segments: Array  # [group,segment_length,tiles,W,LANES]: the memory before each step
+    grad_memories: Array  # [group,tiles,W,LANES]
+    grad_weights: Array  # [group,H,N]
+    grad_similarity: Array  # [H,N]
+    sums: Array  # [H + 2·write_heads,W,BLOCK]: for the keys, erase and add
+    erase_stages: Array
+
+
+@device
+def _replay(memory: _Backward, start: int, stop: int, rows: slice) -> None:
+    settings, run = memory.settings, memory.run
+    for b in range(rows.start, rows.stop):
+        segment = memory.segments[b - rows.start]
+        load_checkpoint(run, start, b, segment[0])
+        for t in range(start, stop):
+            tiles, mode = segment[t - start], mode_at(run, t, b)
+            if mode == RESET:
+                fill_memory(tiles, settings.slots, NTM_INITIAL_CONTENTS)
+            if t + 1 == stop or mode == HOLD:
+                break
+            fields = split_fields(settings, run.controls[t, b])
+            weights, written = run.weights[t + 1, b][settings.read_heads :], segment[t + 1 - start]
+            for i in range(len(tiles)):
+                erase_add(written[i], tiles[i], weights, i * LANES, fields.erase, fields.add)
+
+
+@device
+def _step_backward(memory: _Backward, t: int, rows: slice) -> None:
+    settings, run, scratch = memory.settings, memory.run, memory.addressing
+    read_heads, heads = settings.read_heads, settings.read_heads + settings.write_heads
+    key_sums, write_sums = memory.sums[:heads], memory.sums[heads:]
+    erase_sums, add_sums = write_sums[: settings.write_heads], write_sums[settings.write_heads :]
+    for b in range(rows.start, rows.stop):
+        member, mode = b - rows.start, mode_at(run, t, b)
+        grad_tiles, grad_weights = memory.grad_memories[member], memory.grad_weights[member]
+        grad_controls = memory.grad_interface[t, b]
+        if t == len(run.interface) - 1:
+            load_tiles(grad_tiles, memory.grad_final[0][b])
+            copy_rows(grad_weights[:read_heads], memory.grad_final[1][b])
+            copy_rows(grad_weights[read_heads:], memory.grad_final[2][b])
+
+        if mode == HOLD:
+            fill(grad_controls, 0.0)
+        else:
+            before, after = weight_indices(run, t, mode)
+            previous, weights = run.weights[before, b], run.weights[after, b]
+            tiles = memory.segments[member, t % run.segment_length]
+            fields, grads = (
+                split_fields(settings, run.controls[t, b]),
+                split_fields(settings, grad_controls),
+            )
+            grad_reads = matrix(memory.grad_reads[t, b], 0, read_heads, settings.width)
+            normalize_keys(scratch.units, fields.keys, COSINE_EPS)
+            clear_sums(memory.sums)
+            for i in range(len(tiles)):
+                cosines(
+                    scratch.similarity,
+                    scratch.inverse_lengths,
+                    i * LANES,
+                    tiles[i],
+                    scratch.units,
+                    COSINE_EPS,
+                )
+                read_backward_weights(grad_weights, grad_reads, i * LANES, tiles[i])
+                erase_add_backward(
+                    grad_tiles[i],
+                    grad_weights[read_heads:],
+                    erase_sums,
+                    add_sums,
+                    tiles[i],
+                    weights[read_heads:],
+                    i * LANES,
+                    fields.erase,
+                    fields.add,
+                    memory.erase_stages,
+                )
+            address_backward(
+                grad_weights,
+                memory.grad_similarity,
+                grads,
+                weights,
+                previous,
+                scratch.similarity,
+                fields,
+                scratch.stages,
+                scratch.wrapped,
+            )
+            for i in range(len(tiles) - 1, -1, -1):  # the last tiles are still in the cache
+                read_backward_memory(grad_tiles[i], grad_reads, weights, i * LANES)
+                cosines_backward(
+                    grad_tiles[i],
+                    key_sums,
+                    memory.grad_similarity,
+                    scratch.similarity,
+                    scratch.inverse_lengths,
+                    i * LANES,
+                    tiles[i],
+                    scratch.units,
+                )
+            normalize_keys_backward(grads.keys, key_sums, fields.keys, scratch.units, COSINE_EPS)
+            finish_sums(grads.erase, erase_sums)
+            finish_sums(grads.add, add_sums)
+            activate_backward(settings, grad_controls, run.controls[t, b], run.interface[t, b])
+        if mode == RESET:
+            fill_memory(grad_tiles, settings.slots, 0.0)
+            fill_rows(grad_weights, 0.0)
+
+        if t == 0:
+            store_tiles(memory.grad_state[0][b], grad_tiles)
+            copy_rows(memory.grad_state[1][b], grad_weights[:read_heads])
+            copy_rows(memory.grad_state[2][b], grad_weights[read_heads:])
+
+
+class Backward(BackwardRun):
+    step, replay = staticmethod(_step_backward), staticmethod(_replay)
+
+    def arguments(self, group: int) -> _Backward:
+        slots, width, read_heads, write_heads, _ = self.settings
+        heads, tiles = read_heads + write_heads, count_tiles(slots)
+        return _Backward(
+            self.settings,
+            self.run,
+            self.grad_final,
+            self.grad_reads,
+            self.grad_interface,
+            self.grad_state,
+            _addressing(self.settings),
+            Scratch(group, self.longest_segment, tiles, width, LANES),
+            Scratch(group, tiles, width, LANES),
+            Scratch(group, heads, slots),
+            Scratch(heads, slots),
+            Scratch(heads + 2 * write_heads, width, BLOCK),
+            Scratch(write_heads - 1, width, LANES),
+        )

@@ -1,0 +1,1 @@
+"""Compiling and launching. Nothing here knows about memories."""

@@ -1,0 +1,73 @@
+"""Spreading a kernel over threads: as many as torch uses, and leaving that number as it was."""
+
+import functools
+import os
+import threading
+from typing import Any
+
+import numba
+import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from tritonmem_kernels.cpu.runtime.jit import compile_cached
+
+WORK_PER_THREAD = 150_000  # multiply-adds, below which waking a thread costs more than it saves
+
+# Not every Numba threading layer can be entered twice at once, or used after a fork.
+_pool = threading.Lock()
+
+
+def count_parts(count: int, work: int) -> int:
+    return max(1, min(count, work // WORK_PER_THREAD, torch.get_num_threads()))
+
+
+def run_parts(function: int, argument: int, parts: int) -> bool:
+    """Call the C function `function(argument, part)` for each part, unless the pool is taken."""
+    if not _pool.acquire(blocking=False):
+        return False
+    try:
+        run = _start_pool()
+        before = numba.get_num_threads()
+        numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
+        try:
+            run(function, argument, parts)
+        finally:
+            numba.set_num_threads(before)
+    finally:
+        _pool.release()
+    return True
+
+
+@intrinsic
+def _call(typing_context: Any, function: Any, argument: Any, part: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        word = ir.IntType(64)
+        kind = ir.FunctionType(ir.VoidType(), [word.as_pointer(), word])
+        callee = builder.inttoptr(arguments[0], kind.as_pointer())
+        builder.call(callee, [builder.inttoptr(arguments[1], word.as_pointer()), arguments[2]])
+
+    return types.void(types.int64, types.int64, types.int64), generate
+
+
+def _each_part(function: int, argument: int, parts: int) -> None:
+    for part in numba.prange(parts):
+        _call(function, argument, part)
+
+
+@functools.cache
+def _start_pool() -> Any:
+    torch_threads = torch.get_num_threads()
+    decorator = functools.partial(
+        numba.njit, "void(int64, int64, int64)", parallel=True, nogil=True
+    )
+    run = compile_cached(decorator, _each_part, "each_part", "")
+    # Numba shares torch's OpenMP runtime, and sets its thread count on starting.
+    if torch.get_num_threads() != torch_threads:
+        torch.set_num_threads(torch_threads)
+    return run
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))

@@ -1,0 +1,1 @@
+"""Vectors, rows and tiles: the terms that the formulas are written in."""

@@ -1,0 +1,109 @@
+"""The layout of a memory inside a kernel: tiles `[W,LANES]` of consecutive slots.
+
+With slots innermost every loop is full vectors at any width, and a tile stays in the first-level
+cache while each head visits it. Slots past the last are zero, and have zero weight.
+"""
+
+from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
+from tritonmem_kernels.cpu.simd.access import (
+    add_partial_dot,
+    clear_partial_dot,
+    finish_dot,
+    get,
+    put,
+    transpose_block,
+)
+from tritonmem_kernels.cpu.simd.rows import copy
+from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES, splat
+
+
+def count_tiles(slots: int) -> int:
+    return (slots + LANES - 1) // LANES
+
+
+@device
+def _transpose(target: Array, source: Array) -> None:
+    for row in range(0, target.shape[1], BLOCK):
+        for column in range(0, target.shape[0], BLOCK):
+            transpose_block(target, source, row, column)
+
+
+@device
+def load_tile(tile: Array, matrix: Array, start: int) -> None:
+    """From the slots of `matrix [N,W]`, of any strides, that begin at `start`."""
+    slots = matrix[start : start + LANES]
+    if matrix.strides[1] == matrix.itemsize:
+        _transpose(tile, slots)
+    else:
+        for w in range(len(tile)):
+            copy(tile[w], slots[:, w])
+
+
+@device
+def store_tile(matrix: Array, start: int, tile: Array) -> None:
+    _transpose(matrix[start : start + LANES], tile)
+
+
+@device
+def load_tiles(tiles: Array, matrix: Array) -> None:
+    for index in range(len(tiles)):
+        load_tile(tiles[index], matrix, index * LANES)
+
+
+@device
+def store_tiles(matrix: Array, tiles: Array) -> None:
+    for index in range(len(tiles)):
+        store_tile(matrix, index * LANES, tiles[index])
+
+
+@inlined
+def fill_tile(tile: Array, value: Vector) -> None:
+    for w in range(len(tile)):
+        put(tile, w, value)
+
+
+@inlined
+def copy_tile(target: Array, source: Array) -> None:
+    for w in range(len(target)):
+        put(target, w, get(source, w))
+
+
+@inlined
+def project(tile: Array, direction: Array) -> Vector:
+    """Each slot's dot product with `direction [W]`."""
+    even, odd, width = splat(0.0), splat(0.0), len(tile)
+    for w in range(0, width - 1, 2):
+        even += get(tile, w) * direction[w]
+        odd += get(tile, w + 1) * direction[w + 1]
+    if width % 2:
+        even += get(tile, width - 1) * direction[width - 1]
+    return even + odd
+
+
+@inlined
+def add_outer(target: Array, source: Array, weights: Vector, direction: Array) -> None:
+    """`target = source + weights ⊗ direction`."""
+    for w in range(len(target)):
+        put(target, w, get(source, w) + weights * direction[w])
+
+
+@inlined
+def add_weighted_slots(sums: Array, tile: Array, weights: Vector) -> None:
+    """Add `weights @ tile` to the partial `sums [W,BLOCK]`."""
+    for w in range(len(tile)):
+        add_partial_dot(sums, w, get(tile, w), weights)
+
+
+@device
+def clear_sums(sums: Array) -> None:
+    for head in range(len(sums)):
+        for w in range(sums.shape[1]):
+            clear_partial_dot(sums[head], w)
+
+
+@device
+def finish_sums(totals: Array, sums: Array) -> None:
+    """From `sums [H,W,BLOCK]` to `totals [H,W]`."""
+    for head in range(len(sums)):
+        for w in range(sums.shape[1]):
+            totals[head, w] = finish_dot(sums[head], w)
