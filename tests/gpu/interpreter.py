@@ -49,7 +49,7 @@ def _extent(tensor):
 
 
 def _check_access(builder, pointers, mask, is_store):
-    addresses = pointers.data[np.broadcast_to(mask.data, pointers.data.shape)]
+    addresses = pointers.data[np.broadcast_to(mask.data.astype(bool), pointers.data.shape)]
     if not addresses.size:
         return
     low, high = int(addresses.min()), int(addresses.max())

@@ -1,0 +1,124 @@
+"""A step's first and last stages: from the raw interface to the controls, and from sums back out.
+
+The controls are the activated interface, in the same layout. The programs of a batch row share
+the columns among themselves.
+"""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from tritonmem_kernels.gpu.access import Span
+from tritonmem_kernels.gpu.activations import sigmoid_slope, softplus, tanh, tanh_slope
+from tritonmem_kernels.gpu.sequence import Step
+
+
+class Fields(NamedTuple):
+    """The column at which each field starts, after the keys at 0. Absent fields are empty."""
+
+    values: int
+    strength: int
+    gate: int
+    shift: int
+    gamma: int
+    erase: int
+    add: int
+    size: int
+
+
+def lay_out(*sizes: int) -> Fields:
+    """From the sizes of the keys and of each field after them."""
+    return Fields(*accumulate(sizes))
+
+
+@triton.jit
+def by_field(
+    column: tl.tensor,
+    squashed: tl.tensor,
+    strength: tl.tensor,
+    gated: tl.tensor,
+    shift: tl.tensor,
+    gamma: tl.tensor,
+    FIELDS: tl.constexpr,
+) -> tl.tensor:
+    """Pick `squashed` for keys, values and add, and `gated` for gate and erase."""
+    out = tl.where(column < FIELDS.add, gated, squashed)
+    out = tl.where(column < FIELDS.erase, gamma, out)
+    out = tl.where(column < FIELDS.gamma, shift, out)
+    out = tl.where(column < FIELDS.shift, gated, out)
+    out = tl.where(column < FIELDS.gate, strength, out)
+    return tl.where(column < FIELDS.strength, squashed, out)
+
+
+@triton.jit
+def activate(
+    interface_ptr: tl.tensor, step: Step, FIELDS: tl.constexpr, TILING: tl.constexpr
+) -> None:
+    """Activate all but the shift, whose softmax is not elementwise."""
+    COLUMNS: tl.constexpr = TILING.column_block
+    for first in range(tl.program_id(1) * COLUMNS, FIELDS.size, tl.num_programs(1) * COLUMNS):
+        column = first + tl.arange(0, COLUMNS)
+        live = (column < FIELDS.size) & ((column < FIELDS.shift) | (column >= FIELDS.gamma))
+        raw = tl.load(interface_ptr + step.index * FIELDS.size + column, live & ~step.hold, 0.0)
+        positive = softplus(raw)
+        out = by_field(column, tanh(raw), positive, tl.sigmoid(raw), raw, 1.0 + positive, FIELDS)
+        tl.store(step.controls_ptr + column, out, live)
+
+
+@triton.jit
+def sum_parts(
+    partial_ptr: tl.tensor,
+    column: tl.tensor,
+    SIZE: tl.constexpr,
+    step: Step,
+    span: Span,
+    TILING: tl.constexpr,
+) -> tl.tensor:
+    """Some columns' totals in partial sums [B,parts,SIZE]. A held row has none, and gets zeros."""
+    part = tl.arange(0, TILING.part_block)[:, None]
+    offsets = (span.row * tl.num_programs(1) + part) * SIZE + column[None, :]
+    mask = (part < tl.num_programs(1)) & (column[None, :] < SIZE) & ~step.hold
+    return tl.sum(tl.load(partial_ptr + offsets, mask, 0.0), 0)
+
+
+@triton.jit
+def activate_backward(
+    grad_interface_ptr: tl.tensor,
+    partial_ptr: tl.tensor,
+    interface_ptr: tl.tensor,
+    step: Step,
+    span: Span,
+    FIELDS: tl.constexpr,
+    TILING: tl.constexpr,
+) -> None:
+    """From the partial sums of the controls' gradient, whose shift is already that of the raw."""
+    COLUMNS: tl.constexpr = TILING.column_block
+    for first in range(tl.program_id(1) * COLUMNS, FIELDS.size, tl.num_programs(1) * COLUMNS):
+        column = first + tl.arange(0, COLUMNS)
+        offsets, live = step.index * FIELDS.size + column, column < FIELDS.size
+        raw = tl.load(interface_ptr + offsets, live & ~step.hold, 0.0)
+        gated, squashed = tl.sigmoid(raw), tanh(raw)
+        slope = by_field(
+            column, tanh_slope(squashed), gated, sigmoid_slope(gated), 1.0, gated, FIELDS
+        )
+        grad = sum_parts(partial_ptr, column, FIELDS.size, step, span, TILING)
+        tl.store(grad_interface_ptr + offsets, grad * slope, live)
+
+
+@triton.jit
+def store_reads(
+    reads_ptr: tl.tensor,
+    partial_ptr: tl.tensor,
+    HEADS: tl.constexpr,
+    step: Step,
+    span: Span,
+    TILING: tl.constexpr,
+) -> None:
+    COLUMNS: tl.constexpr = TILING.column_block
+    SIZE: tl.constexpr = HEADS * TILING.width
+    for first in range(tl.program_id(1) * COLUMNS, SIZE, tl.num_programs(1) * COLUMNS):
+        column = first + tl.arange(0, COLUMNS)
+        reads = sum_parts(partial_ptr, column, SIZE, step, span, TILING)
+        tl.store(reads_ptr + column, reads, column < SIZE)

@@ -1,0 +1,52 @@
+"""What LRUA's steps forward and back both compute. The record's weights are the read weights."""
+
+import triton
+import triton.language as tl
+
+from tritonmem_kernels.contract import LRUASettings
+from tritonmem_kernels.gpu.access import Tile, load_scalars, zero_scalars
+from tritonmem_kernels.gpu.interface import Fields, lay_out
+from tritonmem_kernels.gpu.lrua_write import LRUAWrite, lrua_write_tile
+from tritonmem_kernels.gpu.sequence import Step, after_reset
+
+
+def fields(settings: LRUASettings) -> Fields:
+    keys = settings.heads * settings.width
+    values, strength = keys * settings.separate_values, settings.heads * settings.key_strength
+    return lay_out(keys, values, strength, settings.heads, 0, 0, 0, 0)
+
+
+@triton.jit
+def strength_of(step: Step, FIELDS: tl.constexpr, TILING: tl.constexpr) -> tl.tensor:
+    if FIELDS.strength < FIELDS.gate:
+        strength = load_scalars(step.controls_ptr + FIELDS.strength, TILING)
+    else:
+        strength = zero_scalars(TILING) + 1.0
+    return strength
+
+
+@triton.jit
+def write_of(
+    step: Step, choices_ptr: tl.tensor, FIELDS: tl.constexpr, TILING: tl.constexpr
+) -> LRUAWrite:
+    """Without values of their own, the heads write their keys."""
+    return LRUAWrite(
+        step.old_weights_ptr,
+        step.controls_ptr + (FIELDS.values if FIELDS.values < FIELDS.strength else 0),
+        step.controls_ptr + FIELDS.gate,
+        choices_ptr + step.index * TILING.heads,
+        step.reset,
+    )
+
+
+@triton.jit
+def write_tile(
+    memory: tl.tensor,
+    step: Step,
+    choices_ptr: tl.tensor,
+    tile: Tile,
+    FIELDS: tl.constexpr,
+    TILING: tl.constexpr,
+) -> tl.tensor:
+    write = write_of(step, choices_ptr, FIELDS, TILING)
+    return lrua_write_tile(after_reset(memory, 0.0, step, tile), write, tile, TILING)

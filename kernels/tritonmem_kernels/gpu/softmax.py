@@ -1,0 +1,214 @@
+"""softmax(scale · scores) over slots that may belong to many programs.
+
+Each program posts its span's peak score and sum of exponentials, and a later stage combines
+them. The peak is subtracted before scaling: that is exact near the peak, so a scale of 1e4 loses
+nothing, whether or not the compiler fuses the multiplication.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from tritonmem_kernels.gpu.access import (
+    Span,
+    block_at,
+    board_at,
+    load_block,
+    load_posts,
+    own_partial,
+    post,
+    store_block,
+    store_scalars,
+    sum_block,
+    zero_scalars,
+)
+
+LOWEST = tl.constexpr(-1e30)  # finite, so that a scale of 0 makes no NaN of it
+
+
+class Softmax(NamedTuple):
+    """All that turns a score into a weight. Each is [head_block,1]."""
+
+    scale: tl.tensor
+    peak: tl.tensor
+    total: tl.tensor
+
+
+@triton.jit
+def oriented(scores: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """Under a negative scale the lowest score is the peak."""
+    return tl.where(scale < 0, -scores, scores)
+
+
+@triton.jit
+def post_summary(
+    summary_ptr: tl.tensor,
+    scores_ptr: tl.tensor,
+    scale: tl.tensor,
+    span: Span,
+    TILING: tl.constexpr,
+) -> None:
+    """Summarise the scores that this program has just stored, on two boards."""
+    tl.debug_barrier()
+    total = zero_scalars(TILING)
+    peak = total + LOWEST
+    for first in range(span.start, span.stop, TILING.block_slots):
+        block = block_at(first, span, TILING)
+        scores = tl.where(block.mask, oriented(load_block(scores_ptr, block), scale), LOWEST)
+        higher = tl.maximum(peak, tl.max(scores, 1, keep_dims=True))
+        total *= tl.exp(tl.abs(scale) * (peak - higher))
+        total += sum_block(tl.exp(tl.abs(scale) * (scores - higher)), block)
+        peak = higher
+    post(summary_ptr, peak, TILING)
+    post(board_at(summary_ptr, 1, TILING), total, TILING)
+
+
+@triton.jit
+def combine_summaries(summary_ptr: tl.tensor, scale: tl.tensor, TILING: tl.constexpr) -> Softmax:
+    peak = load_posts(summary_ptr, LOWEST, TILING)
+    total = load_posts(board_at(summary_ptr, 1, TILING), 0.0, TILING)
+    if TILING.part_block > 1:
+        highest = tl.max(peak, 1, keep_dims=True)
+        total = tl.sum(total * tl.exp(tl.abs(scale) * (peak - highest)), 1, keep_dims=True)
+        peak = highest
+    return Softmax(scale, peak, total)
+
+
+@triton.jit
+def weigh(scores: tl.tensor, softmax: Softmax) -> tl.tensor:
+    below_peak = oriented(scores, softmax.scale) - softmax.peak
+    return tl.exp(tl.abs(softmax.scale) * below_peak) / softmax.total
+
+
+@triton.jit
+def weigh_backward(
+    grad: tl.tensor, weights: tl.tensor, mean_grad: tl.tensor, scores: tl.tensor, scale: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """Gradients of the scores and, before its sum over slots, of the scale.
+
+    d(scale · scores) = weights · (grad − mean_grad), where mean_grad = Σ weights · grad.
+    """
+    grad_logits = weights * (grad - mean_grad)
+    return grad_logits * scale, grad_logits * scores
+
+
+@triton.jit
+def weigh_span(
+    weights_ptr: tl.tensor,
+    scores_ptr: tl.tensor,
+    softmax: Softmax,
+    span: Span,
+    TILING: tl.constexpr,
+) -> None:
+    for first in range(span.start, span.stop, TILING.block_slots):
+        block = block_at(first, span, TILING)
+        store_block(weights_ptr, block, weigh(load_block(scores_ptr, block), softmax))
+
+
+@triton.jit
+def post_mean_grad(
+    board_ptr: tl.tensor,
+    grad_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    span: Span,
+    TILING: tl.constexpr,
+) -> None:
+    """Post the span's share of Σ weights · grad. This program may have just stored either."""
+    tl.debug_barrier()
+    share = zero_scalars(TILING)
+    for first in range(span.start, span.stop, TILING.block_slots):
+        block = block_at(first, span, TILING)
+        share += sum_block(load_block(weights_ptr, block) * load_block(grad_ptr, block), block)
+    post(board_ptr, share, TILING)
+
+
+@triton.jit
+def combine_mean_grad(board_ptr: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+    return tl.sum(load_posts(board_ptr, 0.0, TILING), 1, keep_dims=True)
+
+
+@triton.jit
+def weigh_span_backward(
+    grad_scores_ptr: tl.tensor,
+    grad_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    board_ptr: tl.tensor,
+    scores_ptr: tl.tensor,
+    scale: tl.tensor,
+    peak: tl.tensor,
+    span: Span,
+    TILING: tl.constexpr,
+) -> tl.tensor:
+    """Store the scores' gradient for this program to load, and return its share of the scale's.
+
+    Any `peak` that the parts agree on is right. The true one cancels least.
+    """
+    mean_grad = combine_mean_grad(board_ptr, TILING)
+    grad_scale = zero_scalars(TILING)
+    for first in range(span.start, span.stop, TILING.block_slots):
+        block = block_at(first, span, TILING)
+        scores = load_block(scores_ptr, block) - oriented(peak, scale)
+        grad_scores, terms = weigh_backward(
+            load_block(grad_ptr, block), load_block(weights_ptr, block), mean_grad, scores, scale
+        )
+        store_block(grad_scores_ptr, block, grad_scores)
+        grad_scale += sum_block(terms, block)
+    tl.debug_barrier()
+    return grad_scale
+
+
+@triton.jit
+def softmax_backward_stage(
+    STAGE: tl.constexpr,
+    grad_ptr: tl.tensor,
+    scale: tl.tensor,
+    grad_scale_ptr: tl.tensor,
+    scratch_ptr: tl.tensor,
+    boards_ptr: tl.tensor,
+    span: Span,
+    TILING: tl.constexpr,
+) -> None:
+    """The three stages back through a softmax whose weights were not kept.
+
+    The row's scratch holds the scores, then room for their gradient and for the weights. The
+    other pointers are of the whole batch.
+    """
+    size = TILING.heads * span.slots
+    grad_ptr += span.row * size
+    weights_ptr = scratch_ptr + 2 * size
+    summary_ptr = board_at(boards_ptr, 3 * span.row, TILING)
+    mean_ptr = board_at(summary_ptr, 2, TILING)
+    if STAGE == 0:
+        post_summary(summary_ptr, scratch_ptr, scale, span, TILING)
+    elif STAGE == 1:
+        softmax = combine_summaries(summary_ptr, scale, TILING)
+        weigh_span(weights_ptr, scratch_ptr, softmax, span, TILING)
+        post_mean_grad(mean_ptr, grad_ptr, weights_ptr, span, TILING)
+    else:
+        peak = combine_summaries(summary_ptr, scale, TILING).peak
+        out_ptr = scratch_ptr + size
+        grad_scale = weigh_span_backward(
+            out_ptr, grad_ptr, weights_ptr, mean_ptr, scratch_ptr, scale, peak, span, TILING
+        )
+        store_scalars(own_partial(grad_scale_ptr, span, TILING.heads), grad_scale, TILING)
+
+
+@triton.jit
+def softmax_stage(
+    STAGE: tl.constexpr,
+    weights_ptr: tl.tensor,
+    scale: tl.tensor,
+    scores_ptr: tl.tensor,
+    boards_ptr: tl.tensor,
+    span: Span,
+    TILING: tl.constexpr,
+) -> None:
+    """The two stages of a softmax. `weights_ptr` and `boards_ptr` are of the whole batch."""
+    summary_ptr = board_at(boards_ptr, 2 * span.row, TILING)
+    if STAGE == 0:
+        post_summary(summary_ptr, scores_ptr, scale, span, TILING)
+    else:
+        softmax = combine_summaries(summary_ptr, scale, TILING)
+        weights_ptr += span.row * TILING.heads * span.slots
+        weigh_span(weights_ptr, scores_ptr, softmax, span, TILING)
