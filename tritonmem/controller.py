@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from tritonmem.checks import check_tensor
-from tritonmem.precision import compute_dtype
+from tritonmem.precision import cast, compute_dtype, without_autocast
+from tritonmem.reference import controller as definition
 from tritonmem_kernels.contract import GRU, LSTM, RELU, TANH
 
 # name: (gates per unit, state tensors per layer)
@@ -24,15 +25,17 @@ class BuiltinController(nn.Module):
         hidden_size: int,
         num_layers: int,
         nonlinearity: str,
+        dropout: float,
         **factory: Any,
     ) -> None:
         super().__init__()
         self.name, self.input_size, self.hidden_size = name, input_size, hidden_size
-        self.num_layers = num_layers
+        self.num_layers, self.dropout = num_layers, dropout
         self.cell = {"lstm": LSTM, "gru": GRU}.get(name, NONLINEARITIES[nonlinearity])
         gates, self.states_per_layer = CONTROLLERS[name]
         rows = gates * hidden_size
-        self.weight_names = []
+        self.weight_names: list[str] = []
+        self.weight_shapes: list[tuple[int, ...]] = []
         for depth in range(num_layers):
             shapes = {
                 "weight_ih": (rows, hidden_size if depth else input_size),
@@ -43,6 +46,7 @@ class BuiltinController(nn.Module):
             for stem, shape in shapes.items():
                 if self.states_per_layer or stem.endswith("ih"):
                     self.weight_names.append(f"{stem}_l{depth}")
+                    self.weight_shapes.append(shape)
                     setattr(
                         self, self.weight_names[-1], nn.Parameter(torch.empty(shape, **factory))
                     )
@@ -55,6 +59,26 @@ class BuiltinController(nn.Module):
 
     def weights(self) -> list[Tensor]:
         return [getattr(self, name) for name in self.weight_names]
+
+    def draw_dropout(self, steps: int, like: Tensor) -> Tensor | None:
+        """`[T,layers − 1,B,C]`, the factors on what each layer hands up, given `like [B,...]`."""
+        if not (self.training and self.dropout):
+            return None
+        shape = (steps, self.num_layers - 1, like.shape[0], self.hidden_size)
+        return nn.functional.dropout(like.new_ones(shape), self.dropout)
+
+    def forward(self, input: Tensor, state: Any) -> tuple[Tensor, Any]:
+        """One step in plain PyTorch. The scan does the same, and does not call this."""
+        weights = self.weights()
+        dtype, count = weights[0].dtype, len(weights) // self.num_layers
+        input, *weights = (cast(x, compute_dtype(dtype)) for x in (input, *weights))
+        layers = [weights[start : start + count] for start in range(0, len(weights), count)]
+        dropout = self.draw_dropout(1, input)
+        with without_autocast(input.device):
+            output, state = definition.step(
+                self.cell, layers, input, state, None if dropout is None else dropout[0]
+            )
+        return cast(output, dtype), state
 
     def initial_state(self, batch_size: int) -> tuple[tuple[Tensor, ...], ...]:
         weight = getattr(self, self.weight_names[0])
@@ -83,4 +107,5 @@ class BuiltinController(nn.Module):
                 )
 
     def extra_repr(self) -> str:
-        return f"{self.name!r}, {self.input_size}, {self.hidden_size}, num_layers={self.num_layers}"
+        sizes = f"{self.input_size}, {self.hidden_size}, num_layers={self.num_layers}"
+        return f"{self.name!r}, {sizes}, dropout={self.dropout}"

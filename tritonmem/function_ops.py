@@ -36,7 +36,7 @@ class FunctionOp(Operation):
     """`arguments` and `outputs` give each tensor's axes as letters."""
 
     def __init__(self, name: str, arguments: dict[str, str], outputs: list[str]) -> None:
-        super().__init__(name)
+        super().__init__(name, setting_types=[float])  # eps, for those that take it
         self.arguments, self.outputs = arguments, outputs
         self.definition = getattr(definitions, name)
         self.usage_index = list(arguments).index("usage") if "usage" in arguments else None

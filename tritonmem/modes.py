@@ -1,6 +1,6 @@
 """Lengths and resets, turned into what each batch row does at each step."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 import torch
 from torch import Tensor
@@ -22,7 +22,9 @@ def reset_modes(reset: Tensor | None, shape: Sequence[int], device: torch.device
 def find_padding(lengths: Tensor | Sequence[int], shape: Sequence[int], input: Tensor) -> Tensor:
     """Return a boolean `[T,B]`, given `input [T,B,·]` and lengths of the expected `shape`."""
     if not isinstance(lengths, Tensor):
-        lengths = torch.tensor(lengths, dtype=torch.int64 if lengths in ([], ()) else None)
+        if not isinstance(lengths, Sized):
+            raise TypeError(f"lengths: expected a tensor or a sequence, got {lengths!r}")
+        lengths = torch.tensor(lengths, dtype=None if len(lengths) else torch.int64, device="cpu")
     check_tensor("lengths", lengths, shape, _INTEGER_DTYPES)
     steps = input.shape[0]
     lengths = torch.ops.tritonmem._checked_lengths(lengths.long(), steps).to(input.device)
@@ -46,3 +48,8 @@ def _checked_lengths(lengths: Tensor, steps: int) -> Tensor:
 _NAME = LIBRARY.define("_checked_lengths(Tensor lengths, SymInt steps) -> Tensor")
 LIBRARY.impl(_NAME, _checked_lengths, "CompositeExplicitAutograd")
 torch.library.register_fake(f"tritonmem::{_NAME}", lambda x, _: torch.empty_like(x), lib=LIBRARY)
+torch.library.register_vmap(
+    f"tritonmem::{_NAME}",
+    lambda _, axes, *arguments: (torch.ops.tritonmem._checked_lengths(*arguments), axes[0]),
+    lib=LIBRARY,
+)

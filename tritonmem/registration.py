@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from tritonmem.backends import kernels_for, load_kernels
+from tritonmem.backends import choose_backend, kernels_for, load_kernels
 from tritonmem.precision import without_autocast
 
 LIBRARY = torch.library.Library("tritonmem", "DEF")
@@ -31,17 +31,21 @@ _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
 
 
 class Operation(ABC):
-    def __init__(self, name: str) -> None:
-        self.name = name
-        common = "Tensor?[] inputs, Scalar[] settings, str backend"
+    def __init__(self, name: str, setting_types: Sequence[type]) -> None:
+        self.name, self.setting_types = name, setting_types
+        # The ops take every setting as a float: `torch.export` cannot save a list of mixed types.
+        common = "Tensor?[] inputs, float[] settings, str backend"
         self._composite_op = self._define(
             f"_{name}({common})", self._differentiable, "CompositeImplicitAutograd"
         )
-        self._forward_op = self._define(f"_{name}_forward({common}, bool keep)", self._run_forward)
+        self._forward_op = self._define(
+            f"_{name}_forward({common}, bool keep)", self._dispatched_forward
+        )
         self._backward_op = self._define(
             f"_{name}_backward({common}, Tensor[] saved, Tensor[] grads, bool[] needed)",
-            self._run_backward,
+            self._dispatched_backward,
         )
+        LIBRARY.impl(self._forward_op, self._forward_with_autograd, "Autograd")
         torch.library.register_fake(self._forward_op, self._fake_forward, lib=LIBRARY)
         torch.library.register_fake(self._backward_op, self._fake_backward, lib=LIBRARY)
 
@@ -86,7 +90,7 @@ class Operation(ABC):
         if _needs_reference(inputs, backend):
             return self._run_reference(inputs, settings)
         if torch.compiler.is_compiling() or not _plain(inputs):
-            return self._composite_op(list(inputs), list(settings), backend)
+            return self._composite_op(list(inputs), [float(x) for x in settings], backend)
         return self._on_kernels(inputs, settings, backend, direct=True)
 
     @staticmethod
@@ -95,7 +99,11 @@ class Operation(ABC):
         LIBRARY.impl(name, function, key)
         return getattr(torch.ops.tritonmem, name).default
 
+    def _typed(self, settings: Settings) -> Settings:
+        return [kind(x) for kind, x in zip(self.setting_types, settings, strict=False)]
+
     def _differentiable(self, inputs: Inputs, settings: Settings, backend: str) -> list[Tensor]:
+        settings = self._typed(settings)
         if _needs_reference(inputs, backend):
             return list(self._run_reference(inputs, settings))
         return list(self._on_kernels(inputs, settings, backend, direct=False))
@@ -104,9 +112,39 @@ class Operation(ABC):
         self, inputs: Inputs, settings: Settings, backend: str, direct: bool
     ) -> Sequence[Tensor]:
         forward = self._run_forward if direct else self._forward_op
-        if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
+        if _needs_gradient(inputs):
             return _Node.apply((self, forward, settings, backend), *inputs)
         return forward(inputs, settings, backend, False)
+
+    def _forward_with_autograd(
+        self, inputs: Inputs, settings: Settings, backend: str, keep: bool
+    ) -> list[Tensor]:
+        """A decomposed graph calls the forward op itself, and would lose its gradient silently."""
+        outputs = []
+        if _needs_gradient(inputs) or _transform_is_active():
+            outputs = self._differentiable(inputs, settings, backend)
+            if not keep:
+                return outputs
+        with torch._C._AutoDispatchBelowAutograd():
+            return outputs + self._forward_op(inputs, settings, backend, keep)[len(outputs) :]
+
+    def _dispatched_forward(
+        self, inputs: Inputs, settings: Settings, backend: str, keep: bool
+    ) -> list[Tensor]:
+        _check_replayed(inputs, backend)
+        return self._run_forward(_stored(inputs), self._typed(settings), backend, keep)
+
+    def _dispatched_backward(
+        self,
+        inputs: Inputs,
+        settings: Settings,
+        backend: str,
+        saved: Sequence[Tensor],
+        grads: Sequence[Tensor],
+        needed: Sequence[bool],
+    ) -> list[Tensor]:
+        settings = self._typed(settings)
+        return self._run_backward(_stored(inputs), settings, backend, saved, _stored(grads), needed)
 
     def _run_reference(
         self, inputs: Inputs, settings: Settings, saved: Sequence[Tensor] = ()
@@ -139,6 +177,7 @@ class Operation(ABC):
     def _fake_forward(
         self, inputs: Inputs, settings: Settings, backend: str, keep: bool
     ) -> list[Tensor]:
+        settings = self._typed(settings)
         outputs = [inputs[0].new_empty(shape) for shape in self.output_shapes(inputs, settings)]
         saved = self.allocate_saved(load_kernels(backend), inputs, settings) if keep else []
         return outputs + saved
@@ -207,14 +246,45 @@ def _transform_is_active() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def _needs_gradient(inputs: Inputs) -> bool:
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
+
+
 def _needs_reference(inputs: Inputs, backend: str) -> bool:
-    return backend == "reference" or _transform_is_active() or inputs[0].numel() == 0
+    return (
+        backend == "reference"
+        or _transform_is_active()
+        or torch.jit.is_tracing()  # which cannot record a list of optional tensors
+        or inputs[0].numel() == 0
+    )
 
 
 def _plain(tensors: Inputs) -> bool:
-    """Whether nothing traces or intercepts what is done with these tensors."""
+    """Whether kernels can read these tensors, and nothing intercepts what is done with them."""
     return (
         _PLAIN_TYPES.issuperset(map(type, tensors))
         and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._get_tracing_state()
+        and not any(map(_is_lazy, tensors))
     )
+
+
+def _is_lazy(tensor: Tensor | None) -> bool:
+    """`z.conj().imag` is negated only by a flag, and the gradient of `sgn` has no storage."""
+    return tensor is not None and (tensor.is_neg() or tensor._is_zerotensor())
+
+
+def _stored(tensors: Inputs) -> Inputs:
+    return [x.clone() if _is_lazy(x) else x for x in tensors]
+
+
+def _check_replayed(inputs: Inputs, backend: str) -> None:
+    """An exported program runs without the modules' checks, and itself checks only shapes."""
+    first = inputs[0]
+    choose_backend(backend, first.device, first.dtype)
+    if first.numel() == 0:
+        raise ValueError(f"input: expected no empty axis when traced, got {list(first.shape)}")
+    for x in inputs:
+        if x is not None and x.dtype != torch.float32 and (x is first or x.dtype != torch.int8):
+            raise TypeError(f"input: expected the dtype that was traced, got {x.dtype}")
+        if x is not None and x.device != first.device:
+            raise ValueError(f"input: expected one device, got {first.device} and {x.device}")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from tritonmem import user_controller
+from tritonmem import stepwise
 from tritonmem.backends import check_backend, choose_backend
 from tritonmem.checks import (
     FLOAT_DTYPES,
@@ -18,6 +18,7 @@ from tritonmem.checks import (
     check_tensor,
 )
 from tritonmem.controller import CONTROLLERS, NONLINEARITIES, BuiltinController
+from tritonmem.fusion import is_stock_memory, scan_weights
 from tritonmem.memory import Memory
 from tritonmem.modes import reset_modes
 from tritonmem.precision import autocast_dtype, cast, compute_dtype
@@ -25,7 +26,7 @@ from tritonmem.scan.arguments import Layout, flatten_state, parse_state
 from tritonmem.scan.op import BARE_SCAN
 from tritonmem.sequences import Batch
 from tritonmem.state import RNNState, Trace
-from tritonmem.user_controller import Parts
+from tritonmem.stepwise import Parts
 
 
 class MemoryAugmentedRNN(nn.Module):
@@ -73,12 +74,12 @@ class MemoryAugmentedRNN(nn.Module):
             "output_size", hidden_size if output_size is None else output_size
         )
         self.num_layers = check_count("num_layers", num_layers)
-        self.dropout = check_fraction("dropout", dropout)
+        dropout = _check_dropout(dropout, num_layers)
         self.batch_first = check_flag("batch_first", batch_first)
         self.backend = check_backend(backend)
         if dtype is not None and dtype not in FLOAT_DTYPES:
             raise TypeError(f"dtype: expected a floating dtype, got {dtype}")
-        _check_controller(controller, num_layers, nonlinearity, dropout)
+        _check_controller(controller, num_layers, nonlinearity)
         if memory is not None and not isinstance(memory, Memory):
             check_choice("memory", memory, Memory.by_name)
             memory = Memory.by_name[memory]()  # type: ignore[call-arg]
@@ -87,7 +88,13 @@ class MemoryAugmentedRNN(nn.Module):
         factory: dict[str, Any] = {"device": device, "dtype": dtype}
         self.controller: Any = (
             BuiltinController(
-                controller, input_size + read_size, hidden_size, num_layers, nonlinearity, **factory
+                controller,
+                input_size + read_size,
+                hidden_size,
+                num_layers,
+                nonlinearity,
+                dropout,
+                **factory,
             )
             if isinstance(controller, str)
             else controller.to(**factory)
@@ -98,6 +105,14 @@ class MemoryAugmentedRNN(nn.Module):
         )
         self.output = nn.Linear(hidden_size + read_size, self.output_size, **factory)
         self._set_interface_bias()
+
+    @property
+    def dropout(self) -> float:
+        return self.controller.dropout if isinstance(self.controller, BuiltinController) else 0.0
+
+    @dropout.setter
+    def dropout(self, probability: float) -> None:
+        self.controller.dropout = _check_dropout(probability, self.num_layers)
 
     def reset_parameters(self) -> None:
         """Draw the initial parameters again, as after `to_empty`."""
@@ -117,7 +132,7 @@ class MemoryAugmentedRNN(nn.Module):
     def initial_state(self, batch_size: int) -> RNNState:
         """The state before any step, on the model's device."""
         batch_size = check_count("batch_size", batch_size, least=0)
-        weight, memory = self.output.weight, self.memory
+        weight, memory = self._any_weight(), self.memory
         dtype = compute_dtype(weight.dtype)
         return RNNState(
             self.controller.initial_state(batch_size),
@@ -176,8 +191,13 @@ class MemoryAugmentedRNN(nn.Module):
         output, read, write = (torch.cat(sequence) for sequence in zip(*results, strict=True))
         return Trace(batch.restore_output(output), state, batch.restore(read), batch.restore(write))
 
+    def _any_weight(self) -> Tensor:
+        """For the model's dtype and device. The output layer may have been replaced."""
+        weight = getattr(self.output, "weight", None)
+        return weight if isinstance(weight, Tensor) else next(self.parameters())
+
     def _accepted_input(self) -> tuple[Sequence[torch.dtype], torch.device]:
-        weight = self.output.weight
+        weight = self._any_weight()
         dtype, device = weight.dtype, weight.device
         if dtype != torch.float64 and autocast_dtype(device):
             return (torch.float32, torch.bfloat16, torch.float16), device
@@ -196,16 +216,19 @@ class MemoryAugmentedRNN(nn.Module):
         device, dtype = input.device, compute_dtype(input.dtype)
         backend = self.backend if self.backend != "auto" or memory is None else memory.backend
         backend = choose_backend(backend, device, dtype)
-        if state is None and steps == 0:
+        weights = scan_weights(self, memory, device)
+        custom_memory = weights is None and memory is not None and not is_stock_memory(memory)
+        if state is None and (steps == 0 or custom_memory):
             state = self.initial_state(batch_size)
         parts = self._starting_state(controller, memory, state, batch_size, dtype, device)
 
         if state is not None and steps == 0:
-            return self.output(input.new_zeros(0, batch_size, self.output.in_features)), state
-        if isinstance(controller, BuiltinController):
-            output, parts = self._scan(controller, memory, backend, input, parts, modes)
+            size = self.hidden_size + (0 if memory is None else memory.read_size)
+            return self.output(input.new_zeros(0, batch_size, size)), state
+        if weights is not None:
+            output, parts = _scan(controller, memory, weights, backend, input, parts, modes)
         else:
-            features, parts = user_controller.run(
+            features, parts = stepwise.run(
                 controller, self.interface, memory, backend, self.hidden_size, input, parts, modes
             )
             output = self.output(features)
@@ -251,47 +274,38 @@ class MemoryAugmentedRNN(nn.Module):
         if isinstance(controller, BuiltinController):
             controller.check_state(state.controller, batch_size, dtype, device)
         else:
-            user_controller.check_state(state.controller, controller.initial_state(batch_size))
+            stepwise.check_state(state.controller, controller.initial_state(batch_size))
         return state.controller, reads, tensors
 
-    def _scan(
-        self,
-        controller: BuiltinController,
-        memory: Memory | None,
-        backend: str,
-        input: Tensor,
-        state: Parts,
-        modes: Tensor | None,
-    ) -> tuple[Tensor, Parts]:
-        dtype, interface, output_layer = state[1].dtype, self.interface, self.output
-        weights: list[Any] = controller.weights()
-        weights += [None, None] if interface is None else [interface.weight, interface.bias]
-        weights += [output_layer.weight, output_layer.bias]
-        output_dtype = weights[-1].dtype
-        if dtype != torch.float64:
-            output_dtype = autocast_dtype(input.device) or output_dtype
-        weights = [x if x is None else cast(x, dtype) for x in weights]
-
-        dropout = None
-        if self.training and self.dropout:
-            shape = (input.shape[0], self.num_layers - 1, input.shape[1], self.hidden_size)
-            dropout = nn.functional.dropout(state[1].new_ones(shape), self.dropout)
-
-        layout = Layout(controller.cell, controller.num_layers, controller.states_per_layer)
-        inputs = [cast(input, dtype), modes, dropout, *weights, *flatten_state(*state)]
-        if memory is None:
-            output, *final = BARE_SCAN(inputs, layout, backend)
-        else:
-            output, *final = memory.scan_op(inputs, (*layout, *memory.settings), backend)
-        return cast(output, output_dtype), parse_state(final, layout)
-
     def extra_repr(self) -> str:
-        return f"dropout={self.dropout}, batch_first={self.batch_first}, backend={self.backend!r}"
+        return f"batch_first={self.batch_first}, backend={self.backend!r}"
 
 
-def _check_controller(
-    controller: nn.Module | str, num_layers: int, nonlinearity: str, dropout: float
-) -> None:
+def _scan(
+    controller: BuiltinController,
+    memory: Memory | None,
+    weights: list[Any],
+    backend: str,
+    input: Tensor,
+    state: Parts,
+    modes: Tensor | None,
+) -> tuple[Tensor, Parts]:
+    dtype, output_dtype = state[1].dtype, weights[-1].dtype
+    if dtype != torch.float64:
+        output_dtype = autocast_dtype(input.device) or output_dtype
+    weights = [x if x is None else cast(x, dtype) for x in weights]
+    dropout = controller.draw_dropout(input.shape[0], state[1])
+
+    layout = Layout(controller.cell, controller.num_layers, controller.states_per_layer)
+    inputs = [cast(input, dtype), modes, dropout, *weights, *flatten_state(*state)]
+    if memory is None:
+        output, *final = BARE_SCAN(inputs, layout, backend)
+    else:
+        output, *final = memory.scan_op(inputs, (*layout, *memory.settings), backend)
+    return cast(output, output_dtype), parse_state(final, layout)
+
+
+def _check_controller(controller: nn.Module | str, num_layers: int, nonlinearity: str) -> None:
     check_choice("nonlinearity", nonlinearity, NONLINEARITIES)
     if isinstance(controller, nn.Module):
         if not callable(getattr(controller, "initial_state", None)):
@@ -308,11 +322,15 @@ def _check_controller(
             f"nonlinearity: applies only to the 'rnn' and 'feedforward' controllers, "
             f"got {nonlinearity!r} with {controller!r}"
         )
-    if dropout and num_layers == 1:
+
+
+def _check_dropout(dropout: float, num_layers: int) -> float:
+    if check_fraction("dropout", dropout) and num_layers == 1:
         raise ValueError(
             f"dropout: acts between a built-in controller's layers, so expected 0 with "
             f"num_layers=1, got {dropout}"
         )
+    return float(dropout)
 
 
 def _read_shape(memory: Memory | None) -> tuple[int, int]:

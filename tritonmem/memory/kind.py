@@ -23,6 +23,7 @@ class Kind:
     ) -> None:
         self.name, self.settings_type = name, settings_type
         self.definition, self.constants = definition, constants
+        self.setting_types = list(settings_type.__annotations__.values())
 
     def kernels(self, backend: ModuleType) -> ModuleType:
         name = f"{backend.__name__}.{self.name}"

@@ -11,7 +11,7 @@ from tritonmem.registration import Inputs, Operation, Settings
 
 class StepOp(Operation):
     def __init__(self, kind: Kind) -> None:
-        super().__init__(f"{kind.name}_step")
+        super().__init__(f"{kind.name}_step", kind.setting_types)
         self.kind = kind
 
     def reference(

@@ -12,7 +12,11 @@ from tritonmem_kernels.contract import HOLD, RESET
 
 def where_rows(rows: Tensor, chosen: Any, other: Any) -> Any:
     """`torch.where` on the batch axis of two pytrees."""
-    return tree_map(lambda a, b: a.where(rows.view(-1, *[1] * (b.dim() - 1)), b), chosen, other)
+
+    def where(a: Tensor | None, b: Any) -> Tensor | None:
+        return None if a is None else a.where(rows.view(-1, *[1] * (b.dim() - 1)), b)
+
+    return tree_map(where, chosen, other)
 
 
 def masked_step(

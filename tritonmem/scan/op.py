@@ -26,7 +26,8 @@ class ScanOp(Operation):
     """Its settings are a `Layout`, then the memory's. `kind` is None for the bare controller."""
 
     def __init__(self, kind: "Kind | None") -> None:
-        super().__init__(f"{kind.name if kind else 'bare'}_scan")
+        setting_types = [*Layout.__annotations__.values(), *(kind.setting_types if kind else ())]
+        super().__init__(f"{kind.name if kind else 'bare'}_scan", setting_types)
         self.kind = kind
 
     def _parse(self, inputs: Inputs, settings: Settings) -> tuple[Arguments, Layout, Any]:

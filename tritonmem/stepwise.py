@@ -1,16 +1,19 @@
-"""Running a user's own controller, one fused memory step at a time."""
+"""Calling a model's submodules at every step: for a user's own controller, hooks and wrappers."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten
+from torch.utils._pytree import tree_flatten, tree_leaves
 
+from tritonmem.backends import choose_backend
 from tritonmem.checks import FLOAT_DTYPES, check_tensor
+from tritonmem.fusion import is_stock_memory
 from tritonmem.memory import Memory
 from tritonmem.precision import cast
-from tritonmem.reference.rnn import unroll
+from tritonmem.reference.rnn import masked_step, unroll
 
 Parts = tuple[Any, Tensor, Sequence[Tensor]]  # a state's controller, reads and memory tensors
 
@@ -52,6 +55,9 @@ def run(
         assert memory is not None
         assert interface_layer is not None
         interface, mode = cast(interface_layer(hidden), dtype), None if modes is None else modes[t]
+        check_tensor("the interface layer's output", interface, (batch_size, memory.interface_size))
+        if not is_stock_memory(memory):
+            return _call_memory(memory, backend, interface, state, mode)
         return memory.step_op([interface, mode, *state], memory.settings, backend)
 
     initial = None if modes is None else controller.initial_state(batch_size)
@@ -60,3 +66,20 @@ def run(
         features.append(step[0])
         state = step[1]
     return torch.stack(features), state
+
+
+def _call_memory(
+    memory: Memory, backend: str, interface: Tensor, state: Sequence[Tensor], mode: Tensor | None
+) -> Sequence[Tensor]:
+    """A step through the module itself, so that its hooks and overrides run."""
+    if choose_backend(memory.backend, interface.device, interface.dtype) != backend:
+        memory = copy.copy(memory)
+        memory.backend = backend
+
+    def step(state: Sequence[Tensor]) -> Sequence[Tensor]:
+        return tree_leaves(memory(interface, memory.state_type(*state)))
+
+    if mode is None:
+        return step(state)
+    initial = memory.initial_state(interface.shape[0], interface.device, interface.dtype)
+    return masked_step(step, state, tree_leaves(initial), mode)
