@@ -39,9 +39,9 @@ class Block(NamedTuple):
 
 @triton.jit
 def own_span(slots: tl.tensor, TILING: tl.constexpr) -> Span:
-    length = tl.cdiv(tl.cdiv(slots, TILING.tile_slots), tl.num_programs(1)) * TILING.tile_slots
-    start = tl.program_id(1) * length
-    return Span(tl.program_id(0).to(tl.int64), start, tl.minimum(start + length, slots), slots)
+    start = tl.program_id(1) * TILING.span_slots
+    stop = tl.minimum(start + TILING.span_slots, slots)
+    return Span(tl.program_id(0).to(tl.int64), start, stop, slots)
 
 
 @triton.jit
@@ -51,12 +51,13 @@ def own_partial(partial_ptr: tl.tensor, span: Span, SIZE: tl.constexpr) -> tl.te
 
 
 @triton.jit
-def tile_at(first: tl.tensor, span: Span, TILING: tl.constexpr) -> Tile:
+def tile_at(offset: tl.tensor, span: Span, TILING: tl.constexpr) -> Tile:
     rows = tl.arange(0, TILING.tile_slots)[:, None]
     columns = tl.arange(0, TILING.width_block)[None, :]
+    first = span.start + offset
     slot = first + rows
     live = slot < span.stop
-    offsets = tl.cast(first, tl.int64) * TILING.width + (rows * TILING.width + columns)
+    offsets = first.to(tl.int64) * TILING.width + (rows * TILING.width + columns)
     return Tile(slot, live, offsets, live & (columns < TILING.width), span.slots)
 
 
@@ -91,7 +92,7 @@ def load_vector(vectors_ptr: tl.tensor, head: tl.tensor, TILING: tl.constexpr) -
 
 @triton.jit
 def zero_vectors(HEADS: tl.constexpr, TILING: tl.constexpr) -> tl.tensor:
-    return tl.zeros((triton.next_power_of_2(HEADS), TILING.width_block), tl.float32)
+    return tl.full((triton.next_power_of_2(HEADS), TILING.width_block), 0, tl.float32)
 
 
 @triton.jit
@@ -118,9 +119,9 @@ def head_index(TILING: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def block_at(first: tl.tensor, span: Span, TILING: tl.constexpr) -> Block:
+def block_at(offset: tl.tensor, span: Span, TILING: tl.constexpr) -> Block:
     head = head_index(TILING)
-    slot = first + tl.arange(0, TILING.block_slots)[None, :]
+    slot = span.start + offset + tl.arange(0, TILING.block_slots)[None, :]
     return Block(slot, head * span.slots + slot, (head < TILING.heads) & (slot < span.stop))
 
 
@@ -142,7 +143,7 @@ def sum_block(values: tl.tensor, block: Block) -> tl.tensor:
 
 @triton.jit
 def zero_scalars(TILING: tl.constexpr) -> tl.tensor:
-    return tl.zeros((TILING.head_block, 1), tl.float32)
+    return tl.full((TILING.head_block, 1), 0, tl.float32)
 
 
 @triton.jit
@@ -187,8 +188,8 @@ def copy_weights(
     TILING: tl.constexpr,
 ) -> None:
     """Copy the span of the first `HEADS` heads. Source and target may be the same."""
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         mask = block.mask & (head_index(TILING) < HEADS)
         weights = tl.load(source_ptr + block.offsets, mask, 0.0)
         tl.debug_barrier()
@@ -199,6 +200,6 @@ def copy_weights(
 def copy_memory(
     source_ptr: tl.tensor, target_ptr: tl.tensor, span: Span, TILING: tl.constexpr
 ) -> None:
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         store_tile(target_ptr, tile, load_tile(source_ptr, tile))

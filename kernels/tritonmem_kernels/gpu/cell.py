@@ -33,7 +33,7 @@ def own_columns(size: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def load_gates(gates_ptr: tl.tensor, size: tl.tensor, live: tl.tensor) -> tuple[tl.tensor, ...]:
+def load_gates(gates_ptr: tl.tensor, size: tl.tensor, live: tl.tensor) -> tl.tuple:
     return (
         tl.load(gates_ptr, live, 0.0),
         tl.load(gates_ptr + size, live, 0.0),
@@ -43,9 +43,7 @@ def load_gates(gates_ptr: tl.tensor, size: tl.tensor, live: tl.tensor) -> tuple[
 
 
 @triton.jit
-def store_gates(
-    gates_ptr: tl.tensor, gates: tuple[tl.tensor, ...], size: tl.tensor, live: tl.tensor
-) -> None:
+def store_gates(gates_ptr: tl.tensor, gates: tl.tuple, size: tl.tensor, live: tl.tensor) -> None:
     for index in tl.static_range(4):
         tl.store(gates_ptr + index * size, gates[index], live)
 
@@ -58,15 +56,15 @@ def add_to(out_ptr: tl.tensor, values: tl.tensor, live: tl.tensor) -> None:
 
 
 @triton.jit
-def lstm(gates: tuple[tl.tensor, ...], old_c: tl.tensor) -> tuple[tl.tensor, ...]:
+def lstm(gates: tl.tuple, old_c: tl.tensor) -> tl.tuple:
     i, f, g, o = tl.sigmoid(gates[0]), tl.sigmoid(gates[1]), tanh(gates[2]), tl.sigmoid(gates[3])
     return i, f, g, o, f * old_c + i * g
 
 
 @triton.jit
 def lstm_backward(
-    grad_h: tl.tensor, grad_c: tl.tensor, gates: tuple[tl.tensor, ...], old_c: tl.tensor
-) -> tuple[tuple[tl.tensor, ...], tl.tensor]:
+    grad_h: tl.tensor, grad_c: tl.tensor, gates: tl.tuple, old_c: tl.tensor
+) -> tuple[tl.tuple, tl.tensor]:
     i, f, g, o, c = lstm(gates, old_c)
     squashed = tanh(c)
     grad_c += grad_h * o * tanh_slope(squashed)
@@ -80,15 +78,15 @@ def lstm_backward(
 
 
 @triton.jit
-def gru(gates: tuple[tl.tensor, ...]) -> tuple[tl.tensor, ...]:
+def gru(gates: tl.tuple) -> tl.tuple:
     r, z = tl.sigmoid(gates[0]), tl.sigmoid(gates[1])
     return r, z, tanh(gates[2] + r * gates[3])
 
 
 @triton.jit
 def gru_backward(
-    grad_h: tl.tensor, gates: tuple[tl.tensor, ...], old_h: tl.tensor
-) -> tuple[tuple[tl.tensor, ...], tl.tensor]:
+    grad_h: tl.tensor, gates: tl.tuple, old_h: tl.tensor
+) -> tuple[tl.tuple, tl.tensor]:
     r, z, n = gru(gates)
     grad_n = grad_h * (1.0 - z) * tanh_slope(n)
     grad_r = grad_n * gates[3] * sigmoid_slope(r)
@@ -192,7 +190,7 @@ def _launch(kernel: Any, like: Tensor, matrices: tuple[Tensor, ...], *constants:
         arguments += matrix if matrix.shape[1] else None, matrix.stride(0)
     programs = rows * -(-size // BLOCK.value)
     with torch.cuda.device_of(like):
-        kernel[(programs,)](*arguments, size, *constants)
+        kernel[(programs,)](*arguments, size, *constants, enable_fp_fusion=True)
 
 
 def cell(kind: int, gates: Tensor, old: Tensor, new: Tensor, output: Tensor) -> None:

@@ -69,7 +69,7 @@ def cosines_backward(
 ) -> tuple[tl.tensor, tl.tensor]:
     """Return the tile's gradient, and `grad_unit_keys` with the tile's share added."""
     inverse = tl.where(tile.live, inverse_norms(memory, eps), 0.0)  # eps may be 0
-    grad_unit = tl.zeros_like(memory)
+    grad_unit = 0.0 * memory  # plain zeros would get another layout, and a costly conversion
     for head in range(TILING.heads):
         grad = load_column(grad_cosines_ptr, head, tile)
         key = load_vector(keys_ptr, head, TILING)
@@ -100,8 +100,8 @@ def compare_span(
     """`keys_ptr` and `memory_ptr` are of the whole batch."""
     keys_ptr += span.row * TILING.heads * TILING.width
     memory_ptr += span.row * span.slots * TILING.width
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         store_cosines(cosines_ptr, load_tile(memory_ptr, tile), keys_ptr, eps, tile, TILING)
 
 
@@ -120,8 +120,8 @@ def compare_span_backward(
     keys_ptr += span.row * TILING.heads * TILING.width
     memory_row = span.row * span.slots * TILING.width
     grad_unit_keys = zero_vectors(TILING.heads, TILING)
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         memory = load_tile(memory_ptr + memory_row, tile)
         grad_memory, grad_unit_keys = cosines_backward(
             grad_unit_keys, grad_cosines_ptr, memory, keys_ptr, eps, tile, TILING

@@ -112,8 +112,8 @@ def erase_add_kernel(
     span = own_span(slots, TILING)
     write = row_of(EraseAdd(weights_ptr, erase_ptr, add_ptr), span, TILING)
     row = span.row * slots * TILING.width
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         memory = load_tile(memory_ptr + row, tile)
         store_tile(out_ptr + row, tile, erase_add_tile(memory, write, TILING.heads, tile, TILING))
 
@@ -138,8 +138,8 @@ def erase_add_backward_kernel(
     row = span.row * slots * TILING.width
     grad_weights_ptr += span.row * HEADS * slots
     grad_erase, grad_add = zero_vectors(HEADS, TILING), zero_vectors(HEADS, TILING)
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         grad, memory = load_tile(grad_ptr + row, tile), load_tile(memory_ptr + row, tile)
         grad_erase, grad_add = erase_add_heads_backward(
             grad_erase, grad_add, grad_weights_ptr, None, grad, memory, write, HEADS, tile, TILING

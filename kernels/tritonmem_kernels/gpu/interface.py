@@ -4,6 +4,7 @@ The controls are the activated interface, in the same layout. The programs of a 
 the columns among themselves.
 """
 
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from tritonmem_kernels.gpu.sequence import Step
 class Fields(NamedTuple):
     """The column at which each field starts, after the keys at 0. Absent fields are empty."""
 
-    values: int
+    written: int  # LRUA's values, a name that Triton's tuples have taken
     strength: int
     gate: int
     shift: int
@@ -26,11 +27,14 @@ class Fields(NamedTuple):
     erase: int
     add: int
     size: int
+    readers: int
+    writers: int
+    taps: int
 
 
-def lay_out(*sizes: int) -> Fields:
+def lay_out(sizes: Sequence[int], readers: int, writers: int, taps: int) -> Fields:
     """From the sizes of the keys and of each field after them."""
-    return Fields(*accumulate(sizes))
+    return Fields._make([*accumulate(sizes), readers, writers, taps])
 
 
 @triton.jit
@@ -111,13 +115,13 @@ def activate_backward(
 def store_reads(
     reads_ptr: tl.tensor,
     partial_ptr: tl.tensor,
-    HEADS: tl.constexpr,
     step: Step,
     span: Span,
+    FIELDS: tl.constexpr,
     TILING: tl.constexpr,
 ) -> None:
     COLUMNS: tl.constexpr = TILING.column_block
-    SIZE: tl.constexpr = HEADS * TILING.width
+    SIZE: tl.constexpr = FIELDS.readers * TILING.width
     for first in range(tl.program_id(1) * COLUMNS, SIZE, tl.num_programs(1) * COLUMNS):
         column = first + tl.arange(0, COLUMNS)
         reads = sum_parts(partial_ptr, column, SIZE, step, span, TILING)

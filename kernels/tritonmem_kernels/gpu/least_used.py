@@ -27,12 +27,12 @@ def nominate(
     board_ptr: tl.tensor, usage_ptr: tl.tensor, reset: tl.tensor, span: Span, TILING: tl.constexpr
 ) -> None:
     """Post the span's H lowest ranks. After a `reset` the usage is zero."""
-    nominees = tl.zeros((TILING.head_block, 1), tl.int64)
+    nominees = tl.full((TILING.head_block, 1), 0, tl.int64)
     last = tl.full((), BELOW_ALL_RANKS, tl.int64)
     for head in range(TILING.heads):
         lowest = tl.full((TILING.block_slots,), NO_RANK, tl.int64)
-        for first in range(span.start, span.stop, TILING.block_slots):
-            slot = first + tl.arange(0, TILING.block_slots)
+        for offset in range(0, TILING.span_slots, TILING.block_slots):
+            slot = span.start + offset + tl.arange(0, TILING.block_slots)
             live = slot < span.stop
             ranks = rank(tl.where(reset, 0.0, tl.load(usage_ptr + slot, live, 0.0)), slot)
             lowest = tl.where(live & (ranks > last), tl.minimum(lowest, ranks), lowest)
@@ -49,7 +49,7 @@ def elect(least_ptr: tl.tensor, board_ptr: tl.tensor, TILING: tl.constexpr) -> N
         if TILING.part_block == 1:
             elected = ranks
         else:
-            elected = tl.zeros((TILING.head_block, 1), tl.int64)
+            elected = tl.full((TILING.head_block, 1), 0, tl.int64)
             for head in range(TILING.heads):
                 lowest = tl.min(ranks)
                 elected = tl.where(head_index(TILING) == head, lowest, elected)

@@ -88,8 +88,8 @@ def write_weights_backward(
     tl.debug_barrier()
     gate = load_scalars(write.gate_ptr, TILING)
     grad_gate = zero_scalars(TILING)
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         read, unused = block_gate_inputs(write, block, TILING)
         terms, grad_read, _ = interpolate_backward(load_block(grad_ptr, block), gate, read, unused)
         store_block(grad_read_weights_ptr, block, tl.where(write.reset, 0.0, grad_read))
@@ -184,12 +184,12 @@ def lrua_write_kernel(
     for stage in tl.static_range(FIRST, STOP):
         choose_stage(stage, write, usage_ptr, boards_ptr, span, TILING)
         if stage == 2:
-            for first in range(span.start, span.stop, TILING.tile_slots):
-                tile = tile_at(first, span, TILING)
+            for offset in range(0, TILING.span_slots, TILING.tile_slots):
+                tile = tile_at(offset, span, TILING)
                 memory = load_tile(memory_ptr + row, tile)
                 store_tile(out_ptr + row, tile, lrua_write_tile(memory, write, tile, TILING))
-            for first in range(span.start, span.stop, TILING.block_slots):
-                block = block_at(first, span, TILING)
+            for offset in range(0, TILING.span_slots, TILING.block_slots):
+                block = block_at(offset, span, TILING)
                 store_block(write_weights_ptr, block, write_weights_block(write, block, TILING))
         tl.debug_barrier()
 
@@ -226,8 +226,8 @@ def lrua_write_backward_kernel(
         choose_stage(stage, write, usage_ptr, boards_ptr, span, TILING)
         if stage == 2:
             grad_values = zero_vectors(TILING.heads, TILING)
-            for first in range(span.start, span.stop, TILING.tile_slots):
-                tile = tile_at(first, span, TILING)
+            for offset in range(0, TILING.span_slots, TILING.tile_slots):
+                tile = tile_at(offset, span, TILING)
                 grad = load_tile(grad_out_ptr + row, tile)
                 grad, grad_values = lrua_write_tile_backward(
                     grad_values, scratch_ptr, grad_write_weights_ptr, grad, write, tile, TILING

@@ -225,8 +225,8 @@ def replay_kernel(
 ) -> None:
     """Writes are elementwise, so a tile stays in registers through the whole segment."""
     span = own_span(slots, TILING)
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         memory = load_tile(memory_at(old_ptr, old_copy, span, TILING), tile)
         for t in range(start, stop):
             step = step_at(t, steps, modes_ptr, controls_ptr, weights_ptr, span, FIELDS, TILING)

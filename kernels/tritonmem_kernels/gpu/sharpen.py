@@ -34,8 +34,8 @@ def floored_log_backward(grad: tl.tensor, weights: tl.tensor) -> tl.tensor:
 def store_logs(
     logs_ptr: tl.tensor, weights_ptr: tl.tensor, span: Span, TILING: tl.constexpr
 ) -> None:
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         store_block(logs_ptr, block, floored_log(load_block(weights_ptr, block)))
 
 
@@ -86,8 +86,8 @@ def sharpen_backward_kernel(
             stage, grad_ptr, gamma, grad_gamma_ptr, logs_ptr, boards_ptr, span, TILING
         )
         if stage == 2:
-            for first in range(span.start, span.stop, TILING.block_slots):
-                block = block_at(first, span, TILING)
+            for offset in range(0, TILING.span_slots, TILING.block_slots):
+                block = block_at(offset, span, TILING)
                 grad_logs = load_block(logs_ptr + TILING.heads * slots, block)
                 grad_weights = floored_log_backward(grad_logs, load_block(weights_ptr + row, block))
                 store_block(grad_weights_ptr + row, block, grad_weights)

@@ -44,7 +44,7 @@ def convolve(
 ) -> tl.tensor:
     """The shift in `DIRECTION` 1. In −1 it is the transpose, which gives the weights' gradient."""
     head = head_index(TILING)
-    out = tl.zeros(block.offsets.shape, tl.float32)
+    out = tl.full(block.offsets.shape, 0, tl.float32)
     for tap in range(TAPS):
         share = tl.load(shift_ptr + head * TAPS + tap, head < TILING.heads, 0.0)
         out += share * LOAD(source, rotated(block, DIRECTION * (TAPS // 2 - tap), TAPS, span))
@@ -53,7 +53,7 @@ def convolve(
 
 @triton.jit
 def zero_taps(TAPS: tl.constexpr, TILING: tl.constexpr) -> tl.tensor:
-    return tl.zeros((TILING.head_block, triton.next_power_of_2(TAPS)), tl.float32)
+    return tl.full((TILING.head_block, triton.next_power_of_2(TAPS)), 0, tl.float32)
 
 
 @triton.jit
@@ -86,8 +86,8 @@ def shift_kernel(
     span = own_span(slots, TILING)
     row = span.row * TILING.heads * slots
     shift_ptr += span.row * TILING.heads * TAPS
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         out = convolve(load_block, weights_ptr + row, shift_ptr, 1, TAPS, block, span, TILING)
         store_block(out_ptr + row, block, out)
 
@@ -107,8 +107,8 @@ def shift_backward_kernel(
     row = span.row * TILING.heads * slots
     shift_ptr += span.row * TILING.heads * TAPS
     grad_shift = zero_taps(TAPS, TILING)
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         back = convolve(load_block, grad_ptr + row, shift_ptr, -1, TAPS, block, span, TILING)
         store_block(grad_weights_ptr + row, block, back)
         grad = load_block(grad_ptr + row, block)

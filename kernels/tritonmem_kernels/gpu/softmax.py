@@ -53,8 +53,8 @@ def post_summary(
     tl.debug_barrier()
     total = zero_scalars(TILING)
     peak = total + LOWEST
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         scores = tl.where(block.mask, oriented(load_block(scores_ptr, block), scale), LOWEST)
         higher = tl.maximum(peak, tl.max(scores, 1, keep_dims=True))
         total *= tl.exp(tl.abs(scale) * (peak - higher))
@@ -101,8 +101,8 @@ def weigh_span(
     span: Span,
     TILING: tl.constexpr,
 ) -> None:
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         store_block(weights_ptr, block, weigh(load_block(scores_ptr, block), softmax))
 
 
@@ -117,8 +117,8 @@ def post_mean_grad(
     """Post the span's share of Σ weights · grad. This program may have just stored either."""
     tl.debug_barrier()
     share = zero_scalars(TILING)
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         share += sum_block(load_block(weights_ptr, block) * load_block(grad_ptr, block), block)
     post(board_ptr, share, TILING)
 
@@ -146,8 +146,8 @@ def weigh_span_backward(
     """
     mean_grad = combine_mean_grad(board_ptr, TILING)
     grad_scale = zero_scalars(TILING)
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         scores = load_block(scores_ptr, block) - oriented(peak, scale)
         grad_scores, terms = weigh_backward(
             load_block(grad_ptr, block), load_block(weights_ptr, block), mean_grad, scores, scale

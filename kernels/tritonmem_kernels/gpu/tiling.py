@@ -19,13 +19,14 @@ ELEMENTS_PER_WARP = 512
 
 
 class Tiling(NamedTuple):
-    """The compile-time sizes. Those that end in `block` or `slots` are powers of two."""
+    """The compile-time sizes. Blocks and tiles are powers of two."""
 
     width: int
     heads: int
     width_block: int
     head_block: int
     part_block: int
+    span_slots: int  # known, so that a loop over a single tile is no loop
     tile_slots: int  # a tile is [tile_slots, width_block] of the memory
     block_slots: int  # a block is [head_block, block_slots] of the weights
     column_block: int  # partial sums are added up [part_block, column_block] at a time
@@ -53,13 +54,19 @@ class Grid:
         self.parts = _ceil_div(tiles, span_tiles)
         part_block = _power_of_two(self.parts)
         block_slots = min(BLOCK_ELEMENTS // head_block, _power_of_two(span_tiles * tile_slots))
-        self.warps = max(tile_slots * width_block // ELEMENTS_PER_WARP, 4)
+        warps = max(tile_slots * width_block // ELEMENTS_PER_WARP, 4)
+        self.options = {"num_warps": warps, "enable_fp_fusion": True}
+        if torch.version.hip is None:
+            # Left to itself, ptxas spills a little for occupancy. At 128, two programs fit an SM.
+            roomy = self.parts == 1 or head_block * width_block >= TILE_ELEMENTS
+            self.options["maxnreg"] = 255 if roomy else 128
         self.tiling = Tiling(
             width=width,
             heads=heads,
             width_block=width_block,
             head_block=head_block,
             part_block=part_block,
+            span_slots=span_tiles * tile_slots,
             tile_slots=tile_slots,
             block_slots=max(block_slots, 1),
             column_block=min(TILE_ELEMENTS // part_block, MAX_COLUMNS),
@@ -83,7 +90,7 @@ class Grid:
     def launch(self, kernel: Any, *arguments: object, **constants: object) -> None:
         with torch.cuda.device_of(self.like):
             kernel[self.batch, self.parts](
-                *arguments, self.slots, self.tiling, **constants, num_warps=self.warps
+                *arguments, self.slots, self.tiling, **constants, **self.options
             )
 
     def launch_stages(self, kernel: Any, stages: int, *arguments: object) -> None:

@@ -72,8 +72,8 @@ def back_to_read_weights(
     TILING: tl.constexpr,
 ) -> None:
     out_ptr, base_ptr = row.grad_weights_ptr, row.grad_new_read_ptr
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         old = load_tile(row.memory_ptr, tile)
         memory = write_tile(old, step, choices_ptr, tile, FIELDS, TILING)
         store_cosines(row.cosines_ptr, memory, step.controls_ptr, EPS, tile, TILING)
@@ -114,29 +114,29 @@ def back_to_memory(
     HEADS: tl.constexpr = TILING.heads
     write = write_of(step, choices_ptr, FIELDS, TILING)
     grad_unit_keys, grad_values = zero_vectors(HEADS, TILING), zero_vectors(HEADS, TILING)
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         old, grad = load_tile(row.memory_ptr, tile), load_tile(row.grad_new_ptr, tile)
         memory = write_tile(old, step, choices_ptr, tile, FIELDS, TILING)
-        grad = add_outer(grad, step.new_weights_ptr, row.grad_reads_ptr, HEADS, tile, TILING)
         grad_compared, grad_unit_keys = cosines_backward(
             grad_unit_keys, row.grad_cosines_ptr, memory, step.controls_ptr, EPS, tile, TILING
         )
         grad += grad_compared
+        grad = add_outer(grad, step.new_weights_ptr, row.grad_reads_ptr, HEADS, tile, TILING)
         grad, grad_values = lrua_write_tile_backward(
             grad_values, row.grad_weights_ptr, row.grad_new_write_ptr, grad, write, tile, TILING
         )
         store_tile(row.grad_old_ptr, tile, tl.where(step.reset, 0.0, grad))
     grad_keys = keys_backward(grad_unit_keys, step.controls_ptr, EPS, TILING)
-    if FIELDS.values < FIELDS.strength:
-        store_matrix(row.grad_controls_ptr + FIELDS.values, grad_values, HEADS, TILING.width)
+    if FIELDS.written < FIELDS.strength:
+        store_matrix(row.grad_controls_ptr + FIELDS.written, grad_values, HEADS, TILING.width)
     else:
         grad_keys += grad_values
     store_matrix(row.grad_controls_ptr, grad_keys, HEADS, TILING.width)
     share = write_weights_backward(row.grad_old_read_ptr, row.grad_weights_ptr, write, span, TILING)
     store_scalars(row.grad_controls_ptr + FIELDS.gate, share, TILING)
-    for first in range(span.start, span.stop, TILING.block_slots):  # no step uses the old ones
-        store_block(row.grad_old_write_ptr, block_at(first, span, TILING), 0.0)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):  # no step uses the old ones
+        store_block(row.grad_old_write_ptr, block_at(offset, span, TILING), 0.0)
 
 
 @step_kernel

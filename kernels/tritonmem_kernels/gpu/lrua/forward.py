@@ -73,8 +73,8 @@ def write_and_compare(
     FIELDS: tl.constexpr,
     TILING: tl.constexpr,
 ) -> None:
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         memory = write_tile(load_tile(row.old_ptr, tile), step, choices_ptr, tile, FIELDS, TILING)
         store_tile(row.new_ptr, tile, memory)
         store_cosines(row.cosines_ptr, memory, step.controls_ptr, EPS, tile, TILING)
@@ -93,8 +93,8 @@ def weigh_and_count_usage(
 ) -> None:
     write = write_of(step, choices_ptr, FIELDS, TILING)
     softmax = combine_summaries(row.summary_ptr, strength_of(step, FIELDS, TILING), TILING)
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         read_weights = weigh(load_block(row.cosines_ptr, block), softmax)
         write_weights = write_weights_block(write, block, TILING)
         live = block.slot < span.stop
@@ -109,8 +109,8 @@ def weigh_and_count_usage(
 @triton.jit
 def read(row: Row, step: Step, span: Span, TILING: tl.constexpr) -> None:
     reads = zero_vectors(TILING.heads, TILING)
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         memory = load_tile(row.new_ptr, tile)
         reads = add_reads(reads, memory, step.new_weights_ptr, TILING.heads, tile)
     store_matrix(row.partial_reads_ptr, reads, TILING.heads, TILING.width)
@@ -175,7 +175,7 @@ def lrua_forward_kernel(
         if stage < 2:
             choose_stage(stage, write, old_usage_ptr, nominees_ptr, span, TILING)
         elif stage == 4:
-            store_reads(reads_ptr, partial_ptr, HEADS, step, span, TILING)
+            store_reads(reads_ptr, partial_ptr, step, span, FIELDS, TILING)
         elif step.hold:
             if stage == 2:
                 keep_state(row, step, span, TILING)

@@ -11,9 +11,9 @@ from tritonmem_kernels.gpu.sequence import Step, after_reset
 
 
 def fields(settings: LRUASettings) -> Fields:
-    keys = settings.heads * settings.width
-    values, strength = keys * settings.separate_values, settings.heads * settings.key_strength
-    return lay_out(keys, values, strength, settings.heads, 0, 0, 0, 0)
+    heads, keys = settings.heads, settings.heads * settings.width
+    values, strength = keys * settings.separate_values, heads * settings.key_strength
+    return lay_out((keys, values, strength, heads, 0, 0, 0, 0), heads, heads, taps=0)
 
 
 @triton.jit
@@ -32,7 +32,7 @@ def write_of(
     """Without values of their own, the heads write their keys."""
     return LRUAWrite(
         step.old_weights_ptr,
-        step.controls_ptr + (FIELDS.values if FIELDS.values < FIELDS.strength else 0),
+        step.controls_ptr + (FIELDS.written if FIELDS.written < FIELDS.strength else 0),
         step.controls_ptr + FIELDS.gate,
         choices_ptr + step.index * TILING.heads,
         step.reset,

@@ -43,11 +43,8 @@ from tritonmem_kernels.gpu.ntm.heads import (
     gate_inputs,
     gating_of,
     load_gated,
-    readers,
-    taps,
     write_of,
     write_tile,
-    writers,
 )
 from tritonmem_kernels.gpu.products import add_outer, store_dots
 from tritonmem_kernels.gpu.sequence import (
@@ -93,14 +90,14 @@ def back_to_weights(
     row: Row, step: Step, span: Span, FIELDS: tl.constexpr, TILING: tl.constexpr
 ) -> None:
     """Back through the read and the write to the heads; the cosines are found on the way."""
-    READERS: tl.constexpr = readers(FIELDS, TILING)
-    WRITERS: tl.constexpr = writers(FIELDS, TILING)
+    READERS: tl.constexpr = FIELDS.readers
+    WRITERS: tl.constexpr = FIELDS.writers
     write = write_of(step, span.slots, FIELDS, TILING)
     out_ptr, base_ptr = row.grad_weights_ptr, row.grad_state_ptr
     write_out_ptr, write_base_ptr = out_ptr + READERS * span.slots, base_ptr + READERS * span.slots
     grad_erase, grad_add = zero_vectors(WRITERS, TILING), zero_vectors(WRITERS, TILING)
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         memory = after_reset(load_tile(row.memory_ptr, tile), INITIAL_CONTENTS, step, tile)
         grad = load_tile(row.grad_new_ptr, tile)
         store_cosines(row.cosines_ptr, memory, step.controls_ptr, EPS, tile, TILING)
@@ -128,14 +125,14 @@ def back_to_weights(
 def back_through_sharpening(
     row: Row, step: Step, span: Span, FIELDS: tl.constexpr, TILING: tl.constexpr
 ) -> None:
-    TAPS: tl.constexpr = taps(FIELDS, TILING)
+    TAPS: tl.constexpr = FIELDS.taps
     gating = gating_of(step, row.cosines_ptr, row.summary_ptr, FIELDS, TILING)
     shift_ptr = step.controls_ptr + FIELDS.shift
     gamma = load_scalars(step.controls_ptr + FIELDS.gamma, TILING)
     mean_grad = combine_mean_grad(row.sharpen_mean_ptr, TILING)
     grad_gamma, grad_shift = zero_scalars(TILING), zero_taps(TAPS, TILING)
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         shifted = convolve(load_gated, gating, shift_ptr, 1, TAPS, block, span, TILING)
         grad = load_block(row.grad_weights_ptr, block)
         weights = load_block(step.new_weights_ptr, block)
@@ -153,12 +150,12 @@ def back_through_sharpening(
 def back_through_shift_and_gate(
     row: Row, step: Step, span: Span, FIELDS: tl.constexpr, TILING: tl.constexpr
 ) -> None:
-    TAPS: tl.constexpr = taps(FIELDS, TILING)
+    TAPS: tl.constexpr = FIELDS.taps
     gating = gating_of(step, row.cosines_ptr, row.summary_ptr, FIELDS, TILING)
     shift_ptr = step.controls_ptr + FIELDS.shift
     grad_gate = zero_scalars(TILING)
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         grad = convolve(load_block, row.grad_shifted_ptr, shift_ptr, -1, TAPS, block, span, TILING)
         content, old = gate_inputs(gating, block)
         terms, grad_content, grad_old = interpolate_backward(grad, gating.gate, content, old)
@@ -175,7 +172,7 @@ def back_to_memory(
     row: Row, step: Step, span: Span, FIELDS: tl.constexpr, TILING: tl.constexpr
 ) -> None:
     """The memory's gradient: through the cosines, the erasure and the read."""
-    READERS: tl.constexpr = readers(FIELDS, TILING)
+    READERS: tl.constexpr = FIELDS.readers
     grad_cosines_ptr, keys_ptr = row.grad_shifted_ptr, step.controls_ptr
     strength = load_scalars(step.controls_ptr + FIELDS.strength, TILING)
     grad_strength = weigh_span_backward(
@@ -192,15 +189,15 @@ def back_to_memory(
     store_scalars(row.grad_controls_ptr + FIELDS.strength, grad_strength, TILING)
     write = write_of(step, span.slots, FIELDS, TILING)
     grad_unit_keys = zero_vectors(TILING.heads, TILING)
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         memory = after_reset(load_tile(row.memory_ptr, tile), INITIAL_CONTENTS, step, tile)
         grad = load_tile(row.grad_new_ptr, tile)
-        grad = erase_tile(grad, write, None, writers(FIELDS, TILING), tile, TILING)
-        grad = add_outer(grad, step.new_weights_ptr, row.grad_reads_ptr, READERS, tile, TILING)
         grad_compared, grad_unit_keys = cosines_backward(
             grad_unit_keys, grad_cosines_ptr, memory, keys_ptr, EPS, tile, TILING
         )
+        grad = erase_tile(grad, write, None, FIELDS.writers, tile, TILING)
+        grad = add_outer(grad, step.new_weights_ptr, row.grad_reads_ptr, READERS, tile, TILING)
         store_tile(row.grad_old_ptr, tile, tl.where(step.reset, 0.0, grad + grad_compared))
     grad_keys = keys_backward(grad_unit_keys, keys_ptr, EPS, TILING)
     store_matrix(row.grad_controls_ptr, grad_keys, TILING.heads, TILING.width)

@@ -33,8 +33,6 @@ from tritonmem_kernels.gpu.ntm.heads import (
     fields,
     gating_of,
     load_gated,
-    readers,
-    taps,
     write_tile,
 )
 from tritonmem_kernels.gpu.products import add_reads
@@ -69,8 +67,8 @@ def compare(
     FIELDS: tl.constexpr,
     TILING: tl.constexpr,
 ) -> None:
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         memory = after_reset(load_tile(old_ptr, tile), INITIAL_CONTENTS, step, tile)
         store_cosines(scratch.cosines_ptr, memory, step.controls_ptr, EPS, tile, TILING)
     strength = load_scalars(step.controls_ptr + FIELDS.strength, TILING)
@@ -81,11 +79,11 @@ def compare(
 def gate_and_shift(
     step: Step, scratch: Scratch, span: Span, FIELDS: tl.constexpr, TILING: tl.constexpr
 ) -> None:
-    TAPS: tl.constexpr = taps(FIELDS, TILING)
+    TAPS: tl.constexpr = FIELDS.taps
     gating = gating_of(step, scratch.cosines_ptr, scratch.content_summary_ptr, FIELDS, TILING)
     shift_ptr = step.controls_ptr + FIELDS.shift
-    for first in range(span.start, span.stop, TILING.block_slots):
-        block = block_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
         shifted = convolve(load_gated, gating, shift_ptr, 1, TAPS, block, span, TILING)
         store_block(scratch.logs_ptr, block, floored_log(shifted))
     gamma = load_scalars(step.controls_ptr + FIELDS.gamma, TILING)
@@ -103,14 +101,14 @@ def read_and_write(
     FIELDS: tl.constexpr,
     TILING: tl.constexpr,
 ) -> None:
-    READERS: tl.constexpr = readers(FIELDS, TILING)
+    READERS: tl.constexpr = FIELDS.readers
     gamma = load_scalars(step.controls_ptr + FIELDS.gamma, TILING)
     sharpening = combine_summaries(scratch.sharpen_summary_ptr, gamma, TILING)
     weigh_span(step.new_weights_ptr, scratch.logs_ptr, sharpening, span, TILING)
     tl.debug_barrier()
     reads = zero_vectors(READERS, TILING)
-    for first in range(span.start, span.stop, TILING.tile_slots):
-        tile = tile_at(first, span, TILING)
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
         memory = after_reset(load_tile(old_ptr, tile), INITIAL_CONTENTS, step, tile)
         reads = add_reads(reads, memory, step.new_weights_ptr, READERS, tile)
         store_tile(new_ptr, tile, write_tile(memory, step, None, tile, FIELDS, TILING))
@@ -165,7 +163,7 @@ def ntm_forward_kernel(
             activate(interface_ptr, step, FIELDS, TILING)
             activate_shift(interface_ptr, step, FIELDS, TILING)
         elif stage == 4:
-            store_reads(reads_ptr, partial_ptr, readers(FIELDS, TILING), step, span, TILING)
+            store_reads(reads_ptr, partial_ptr, step, span, FIELDS, TILING)
         elif step.hold:
             if stage == 1:
                 copy_memory(old_ptr, new_ptr, span, TILING)

@@ -21,30 +21,15 @@ from tritonmem_kernels.gpu.interpolate import interpolate
 from tritonmem_kernels.gpu.sequence import Step, after_reset
 from tritonmem_kernels.gpu.shift import zero_taps
 from tritonmem_kernels.gpu.softmax import LOWEST, Softmax, combine_summaries, weigh
-from tritonmem_kernels.gpu.tiling import Tiling
 
 INITIAL_CONTENTS = tl.constexpr(contract.NTM_INITIAL_CONTENTS)
 
 
 def fields(settings: contract.NTMSettings) -> Fields:
-    heads = settings.read_heads + settings.write_heads
-    shift, vectors = heads * (2 * settings.shift_range + 1), settings.write_heads * settings.width
-    return lay_out(heads * settings.width, 0, heads, heads, shift, heads, vectors, vectors)
-
-
-@triton.constexpr_function
-def writers(fields: Fields, tiling: Tiling) -> int:
-    return (fields.size - fields.add) // tiling.width
-
-
-@triton.constexpr_function
-def readers(fields: Fields, tiling: Tiling) -> int:
-    return tiling.heads - writers(fields, tiling)
-
-
-@triton.constexpr_function
-def taps(fields: Fields, tiling: Tiling) -> int:
-    return (fields.gamma - fields.shift) // tiling.heads
+    _, width, readers, writers, shift_range = settings
+    heads, taps, vectors = readers + writers, 2 * shift_range + 1, writers * width
+    sizes = heads * width, 0, heads, heads, heads * taps, heads, vectors, vectors
+    return lay_out(sizes, readers, writers, taps)
 
 
 class Gating(NamedTuple):
@@ -89,7 +74,7 @@ def load_gated(gating: Gating, block: Block) -> tl.tensor:
 def activate_shift(
     interface_ptr: tl.tensor, step: Step, FIELDS: tl.constexpr, TILING: tl.constexpr
 ) -> None:
-    TAPS: tl.constexpr = taps(FIELDS, TILING)
+    TAPS: tl.constexpr = FIELDS.taps
     interface_ptr += step.index * FIELDS.size
     if tl.program_id(1) == 0:
         offsets, mask = matrix_places(zero_taps(TAPS, TILING), TILING.heads, TAPS)
@@ -105,14 +90,14 @@ def activate_shift_backward(
     grad: tl.tensor, step: Step, FIELDS: tl.constexpr, TILING: tl.constexpr
 ) -> tl.tensor:
     """It is linear in the gradient, so each program can apply it to its own partial sum."""
-    offsets, mask = matrix_places(grad, TILING.heads, taps(FIELDS, TILING))
+    offsets, mask = matrix_places(grad, TILING.heads, FIELDS.taps)
     shift = tl.load(step.controls_ptr + FIELDS.shift + offsets, mask, 0.0)
     return shift * (grad - tl.sum(shift * grad, 1, keep_dims=True))
 
 
 @triton.jit
 def write_of(step: Step, slots: tl.tensor, FIELDS: tl.constexpr, TILING: tl.constexpr) -> EraseAdd:
-    weights_ptr = step.new_weights_ptr + readers(FIELDS, TILING) * slots
+    weights_ptr = step.new_weights_ptr + FIELDS.readers * slots
     return EraseAdd(weights_ptr, step.controls_ptr + FIELDS.erase, step.controls_ptr + FIELDS.add)
 
 
@@ -127,7 +112,7 @@ def write_tile(
 ) -> tl.tensor:
     memory = after_reset(memory, INITIAL_CONTENTS, step, tile)
     write = write_of(step, tile.slots, FIELDS, TILING)
-    return erase_add_tile(memory, write, writers(FIELDS, TILING), tile, TILING)
+    return erase_add_tile(memory, write, FIELDS.writers, tile, TILING)
 
 
 @triton.jit
@@ -141,8 +126,8 @@ def exchange_heads(
     TILING: tl.constexpr,
 ) -> None:
     """Join a row of the state's two tensors of weights into one array, or split it into them."""
-    READERS: tl.constexpr = readers(FIELDS, TILING)
-    WRITERS: tl.constexpr = writers(FIELDS, TILING)
+    READERS: tl.constexpr = FIELDS.readers
+    WRITERS: tl.constexpr = FIELDS.writers
     read_ptr += span.row * READERS * span.slots
     write_ptr += span.row * WRITERS * span.slots
     tl.debug_barrier()
