@@ -40,7 +40,7 @@ class Tape:
             columns = below + hidden_size * self.layout.states_per_layer
             shapes += [(steps + 1, batch, columns), (steps, batch, gates)]
             shapes += [(steps, batch, columns)] * masked
-        return [input.new_empty(shape) for shape in shapes]
+        return [kernels.scan.new_empty(input, shape) for shape in shapes]
 
     def count_buffers(self) -> int:
         return 2 + 2 * self.layout.num_layers + sum(self.masked)

@@ -24,7 +24,6 @@ from tritonmem_kernels.cpu.formulas.lrua_write import (
     lrua_write,
     lrua_write_backward,
 )
-from tritonmem_kernels.cpu.formulas.read import read, read_backward_memory, read_backward_weights
 from tritonmem_kernels.cpu.formulas.softmax import softmax, softmax_backward
 from tritonmem_kernels.cpu.run import (
     BackwardRun,
@@ -40,6 +39,7 @@ from tritonmem_kernels.cpu.run import (
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array, device, inlined
 from tritonmem_kernels.cpu.simd.access import finish_dot, load, matrix, store
+from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
 from tritonmem_kernels.cpu.simd.rows import copy, copy_rows, fill, fill_rows
 from tritonmem_kernels.cpu.simd.tiles import (
     clear_sums,
@@ -162,7 +162,7 @@ def _step(memory: _Forward, t: int, rows: slice) -> None:
                 softmax(weights[head], scratch.similarity[head], factor)
             clear_sums(memory.read_sums)
             for i in range(len(tiles) - 1, -1, -1):  # the last tiles are still in the cache
-                read(memory.read_sums, weights, i * LANES, tiles[i])
+                add_weighted_slots(memory.read_sums, weights, i * LANES, tiles[i])
             finish_sums(
                 matrix(memory.reads[t, b], 0, settings.heads, settings.width), memory.read_sums
             )
@@ -267,7 +267,7 @@ def _step_backward(memory: _Backward, t: int, rows: slice) -> None:
                     scratch.units,
                     COSINE_EPS,
                 )
-                read_backward_weights(grad_weights, grad_reads, i * LANES, tiles[i])
+                add_projections(grad_weights, i * LANES, grad_reads, tiles[i])
             for head in range(heads):
                 factor = fields.strength[head] if settings.key_strength else 1.0
                 grad_factor = softmax_backward(
@@ -277,7 +277,7 @@ def _step_backward(memory: _Backward, t: int, rows: slice) -> None:
                     grads.strength[head] = grad_factor
             clear_sums(memory.sums)
             for i in range(len(tiles) - 1, -1, -1):
-                read_backward_memory(grad_tiles[i], grad_reads, weights, i * LANES)
+                add_outer(grad_tiles[i], grad_tiles[i], weights, i * LANES, grad_reads)
                 cosines_backward(
                     grad_tiles[i],
                     key_sums,

@@ -19,7 +19,6 @@ from tritonmem_kernels.cpu.formulas.ntm_addressing import (
     address_backward,
     split_fields,
 )
-from tritonmem_kernels.cpu.formulas.read import read, read_backward_memory, read_backward_weights
 from tritonmem_kernels.cpu.run import (
     BackwardRun,
     ForwardRun,
@@ -34,6 +33,7 @@ from tritonmem_kernels.cpu.run import (
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array, device
 from tritonmem_kernels.cpu.simd.access import matrix
+from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
 from tritonmem_kernels.cpu.simd.rows import copy_rows, fill, fill_rows
 from tritonmem_kernels.cpu.simd.tiles import (
     clear_sums,
@@ -122,7 +122,7 @@ def _step(memory: _Forward, t: int, rows: slice) -> None:
             address(weights, previous, scratch.similarity, fields, scratch.stages, scratch.wrapped)
             clear_sums(memory.read_sums)
             for i in range(len(tiles)):
-                read(memory.read_sums, weights, i * LANES, tiles[i])
+                add_weighted_slots(memory.read_sums, weights, i * LANES, tiles[i])
                 erase_add(
                     tiles[i], tiles[i], weights[read_heads:], i * LANES, fields.erase, fields.add
                 )
@@ -222,7 +222,7 @@ def _step_backward(memory: _Backward, t: int, rows: slice) -> None:
                     scratch.units,
                     COSINE_EPS,
                 )
-                read_backward_weights(grad_weights, grad_reads, i * LANES, tiles[i])
+                add_projections(grad_weights[:read_heads], i * LANES, grad_reads, tiles[i])
                 erase_add_backward(
                     grad_tiles[i],
                     grad_weights[read_heads:],
@@ -247,7 +247,7 @@ def _step_backward(memory: _Backward, t: int, rows: slice) -> None:
                 scratch.wrapped,
             )
             for i in range(len(tiles) - 1, -1, -1):  # the last tiles are still in the cache
-                read_backward_memory(grad_tiles[i], grad_reads, weights, i * LANES)
+                add_outer(grad_tiles[i], grad_tiles[i], weights, i * LANES, grad_reads)
                 cosines_backward(
                     grad_tiles[i],
                     key_sums,

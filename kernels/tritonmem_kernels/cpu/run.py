@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tritonmem_kernels.contract import RESET, RUN, segment_length
 from tritonmem_kernels.cpu.runtime.jit import Array, device, inlined
+from tritonmem_kernels.cpu.runtime.pool import new_empty
 from tritonmem_kernels.cpu.simd.tiles import copy_tile, count_tiles, fill_tile, load_tiles
 from tritonmem_kernels.cpu.simd.vector import LANES, counting_from, where
 
@@ -38,9 +39,9 @@ def allocate(
     checkpoints = (steps - 1) // segment_length(steps) if keep else 0
     return [
         interface.new_empty((steps, batch, choices), dtype=torch.int64),
-        interface.new_empty((kept, batch, size)),
-        interface.new_empty((kept + 2, batch, heads, slots)),
-        interface.new_empty((checkpoints, batch, count_tiles(slots), width, LANES)),
+        new_empty(interface, (kept, batch, size)),
+        new_empty(interface, (kept + 2, batch, heads, slots)),
+        new_empty(interface, (checkpoints, batch, count_tiles(slots), width, LANES)),
     ]
 
 
@@ -76,7 +77,7 @@ class ForwardRun(_AnyRun):
         reads: Tensor,
     ) -> None:
         super().__init__(settings, state, interface, modes, record)
-        self.reads, self.final = reads, tuple([x.new_empty(x.shape) for x in state])
+        self.reads, self.final = reads, tuple([new_empty(interface, x.shape) for x in state])
 
 
 class BackwardRun(_AnyRun):
@@ -94,7 +95,7 @@ class BackwardRun(_AnyRun):
         super().__init__(settings, state, interface, modes, record)
         self.grad_final, self.grad_reads = tuple(grad_final), grad_reads
         self.grad_interface = grad_interface
-        self.grad_state = tuple([x.new_empty(x.shape) for x in grad_final])
+        self.grad_state = tuple([new_empty(interface, x.shape) for x in grad_final])
         self.longest_segment = min(self.steps, self.run.segment_length)
 
 

@@ -4,8 +4,9 @@ import math
 
 from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
 from tritonmem_kernels.cpu.simd.access import get, load, put, store
+from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
 from tritonmem_kernels.cpu.simd.rows import inner
-from tritonmem_kernels.cpu.simd.tiles import add_outer, add_weighted_slots, finish_sums, project
+from tritonmem_kernels.cpu.simd.tiles import finish_sums
 from tritonmem_kernels.cpu.simd.vector import LANES, splat, sqrt
 
 
@@ -52,7 +53,10 @@ def cosines(
     inverse = _inverse_lengths(tile, eps)
     store(inverse_lengths, start, inverse)
     for head in range(len(units)):
-        store(similarity[head], start, project(tile, units[head]) * inverse)
+        store(similarity[head], start, splat(0.0))
+    add_projections(similarity, start, units, tile)
+    for head in range(len(units)):
+        store(similarity[head], start, load(similarity[head], start) * inverse)
 
 
 @device
@@ -66,7 +70,7 @@ def cosines_backward(
     tile: Array,
     units: Array,
 ) -> None:
-    """Add to `grad_tile` and to the partial gradient of the unit keys.
+    """Add to `grad_tile` and to the partial gradient of the unit keys, using up `grad`.
 
     A slot m gets Σ_h grad · (u − m · cosine / |m|) / |m|, and a unit key u gets Σ_n grad · m / |m|.
     """
@@ -74,8 +78,9 @@ def cosines_backward(
     for head in range(len(units)):
         scaled = load(grad[head], start) * inverse
         along += scaled * load(similarity[head], start)
-        add_weighted_slots(unit_sums[head], tile, scaled)
-        add_outer(grad_tile, grad_tile, scaled, units[head])
+        store(grad[head], start, scaled)
+    add_weighted_slots(unit_sums, grad, start, tile)
+    add_outer(grad_tile, grad_tile, grad, start, units)
     along *= inverse
     for w in range(len(tile)):
         put(grad_tile, w, get(grad_tile, w) - get(tile, w) * along)

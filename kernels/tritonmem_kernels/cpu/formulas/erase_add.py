@@ -2,7 +2,7 @@
 
 from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
 from tritonmem_kernels.cpu.simd.access import add_partial_dot, get, load, put, store
-from tritonmem_kernels.cpu.simd.tiles import add_outer, add_weighted_slots, project
+from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
 
 
 @inlined
@@ -30,8 +30,8 @@ def erase_add(
     for w in range(len(target)):
         erased = _erased(get(source, w), last_weights, erase[last, w])
         put(target, w, erased + last_weights * add[last, w])
-    for head in range(last):
-        add_outer(target, target, load(weights[head], start), add[head])
+    if last:
+        add_outer(target, target, weights, start, add[:last])
 
 
 @device
@@ -52,14 +52,12 @@ def erase_add_backward(
     The heads are undone last to first. What each one erased is rebuilt in `stages [H − 1,W,LANES]`,
     as dividing by 1 − w·e would fail where that is zero.
     """
+    add_projections(grad_weights, start, add, grad_tile)
+    add_weighted_slots(add_sums, weights, start, grad_tile)
     heads, source = len(weights), tile
-    for head in range(heads):
-        head_weights, grad = load(weights[head], start), grad_weights[head]
-        store(grad, start, load(grad, start) + project(grad_tile, add[head]))
-        add_weighted_slots(add_sums[head], grad_tile, head_weights)
-        if head < heads - 1:
-            _erase(stages[head], source, head_weights, erase[head])
-            source = stages[head]
+    for head in range(heads - 1):
+        _erase(stages[head], source, load(weights[head], start), erase[head])
+        source = stages[head]
     for head in range(heads - 1, -1, -1):
         source, sums = stages[head - 1] if head else tile, erase_sums[head]
         head_weights, grad_head = load(weights[head], start), load(grad_weights[head], start)

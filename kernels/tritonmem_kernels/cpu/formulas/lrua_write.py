@@ -4,7 +4,8 @@ import math
 
 from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
 from tritonmem_kernels.cpu.simd.access import load, load_or, store
-from tritonmem_kernels.cpu.simd.tiles import add_outer, add_weighted_slots, copy_tile, project
+from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
+from tritonmem_kernels.cpu.simd.tiles import copy_tile
 from tritonmem_kernels.cpu.simd.vector import LANES, counting_from, smallest, splat, total, where
 
 _LARGEST_FLOAT = (2 - 2.0**-23) * 2.0**127
@@ -32,8 +33,12 @@ def _one_hot(slot: int, start: int) -> Vector:
 
 
 @inlined
-def _write_weights(read_weights: Array, gate: float, least: int, start: int) -> Vector:
-    return load(read_weights, start) * gate + _one_hot(least, start) * (1 - gate)
+def _fill_write_weights(
+    write_weights: Array, least: Array, read_weights: Array, start: int, gate: Array
+) -> None:
+    for head in range(len(least)):
+        fresh = _one_hot(least[head], start) * (1 - gate[head])
+        store(write_weights[head], start, load(read_weights[head], start) * gate[head] + fresh)
 
 
 @inlined
@@ -59,11 +64,8 @@ def lrua_write(
         copy_tile(target, source)
         _clear_slot(target, least[0] - start)
         source = target
-    for head in range(len(least)):
-        weights = _write_weights(read_weights[head], gate[head], least[head], start)
-        store(write_weights[head], start, weights)
-        add_outer(target, source, weights, values[head])
-        source = target
+    _fill_write_weights(write_weights, least, read_weights, start, gate)
+    add_outer(target, source, write_weights, start, values)
 
 
 @device
@@ -81,12 +83,14 @@ def lrua_write_backward(
 ) -> None:
     """Turn the new tile's gradient into the old one's, and fill that of the read weights.
 
-    Adds to the partial gradient of the values and to `grad_gate`.
+    Adds to the partial gradient of the values and to `grad_gate`; uses up `grad_write_weights`.
     """
+    # The gradient's place is free until the end, so the write weights are rebuilt there.
+    _fill_write_weights(grad_read_weights, least, read_weights, start, gate)
+    add_weighted_slots(value_sums, grad_read_weights, start, grad_tile)
+    add_projections(grad_write_weights, start, values, grad_tile)
     for head in range(len(least)):
-        weights = _write_weights(read_weights[head], gate[head], least[head], start)
-        add_weighted_slots(value_sums[head], grad_tile, weights)
-        grad = load(grad_write_weights[head], start) + project(grad_tile, values[head])
+        grad = load(grad_write_weights[head], start)
         store(grad_read_weights[head], start, grad * gate[head])
         difference = load(read_weights[head], start) - _one_hot(least[head], start)
         grad_gate[head] += total(grad * difference)

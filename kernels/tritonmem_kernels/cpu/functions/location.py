@@ -7,6 +7,7 @@ from tritonmem_kernels.cpu.formulas.shift import shift, shift_backward
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array
 from tritonmem_kernels.cpu.runtime.launch import Kernel
+from tritonmem_kernels.cpu.runtime.pool import new_empty
 from tritonmem_kernels.cpu.simd.rows import copy
 
 _SHARPEN_WORK = 40  # per weight, for a logarithm and an exponential
@@ -35,7 +36,7 @@ def _shift_backward(
 
 def circular_shift(weights: Tensor, taps: Tensor) -> tuple[Tensor]:
     (batch, heads, slots), count = weights.shape, taps.shape[2]
-    out = weights.new_empty(batch, heads, slots)
+    out = new_empty(weights, weights.shape)
     work = 2 * count * out.numel()
     _shift(batch * heads, work, out, weights, taps, Scratch(slots + count - 1))
     return (out,)
@@ -43,7 +44,7 @@ def circular_shift(weights: Tensor, taps: Tensor) -> tuple[Tensor]:
 
 def circular_shift_backward(grad_out: Tensor, weights: Tensor, taps: Tensor) -> tuple[Tensor, ...]:
     (batch, heads, slots), count = weights.shape, taps.shape[2]
-    grads = weights.new_empty(batch, heads, slots), taps.new_empty(batch, heads, count)
+    grads = new_empty(weights, weights.shape), taps.new_empty(batch, heads, count)
     work, wrapped = 4 * count * weights.numel(), Scratch(slots + count - 1)
     _shift_backward(batch * heads, work, *grads, grad_out, weights.contiguous(), taps, wrapped)
     return grads
@@ -73,13 +74,13 @@ def _sharpen_backward(
 
 
 def sharpen(weights: Tensor, gamma: Tensor) -> tuple[Tensor]:
-    out = weights.new_empty(weights.shape)
+    out = new_empty(weights, weights.shape)
     _sharpen(gamma.numel(), _SHARPEN_WORK * out.numel(), out, weights.contiguous(), gamma)
     return (out,)
 
 
 def sharpen_backward(grad_out: Tensor, weights: Tensor, gamma: Tensor) -> tuple[Tensor, ...]:
-    grads = weights.new_empty(weights.shape), gamma.new_empty(gamma.shape)
+    grads = new_empty(weights, weights.shape), gamma.new_empty(gamma.shape)
     work, scratch = 2 * _SHARPEN_WORK * weights.numel(), Scratch(2, weights.shape[2])
     _sharpen_backward(gamma.numel(), work, *grads, grad_out, weights.contiguous(), gamma, scratch)
     return grads

@@ -14,6 +14,7 @@ from tritonmem_kernels.cpu.formulas.softmax import softmax, softmax_backward
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array
 from tritonmem_kernels.cpu.runtime.launch import Kernel
+from tritonmem_kernels.cpu.runtime.pool import new_empty
 from tritonmem_kernels.cpu.simd.rows import copy_rows
 from tritonmem_kernels.cpu.simd.tiles import clear_sums, fill_tile, load_tile, store_tile
 from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES, splat
@@ -88,7 +89,7 @@ def content_weights(
     keys: Tensor, memory: Tensor, strength: Tensor | None, eps: float
 ) -> tuple[Tensor]:
     (batch, heads, _), slots = keys.shape, memory.shape[1]
-    out = keys.new_empty(batch, heads, slots)
+    out = new_empty(keys, (batch, heads, slots))
     _forward(batch, memory.numel() * (heads + 4), _problem(keys, memory, strength, eps), out)
     return (out,)
 
@@ -98,7 +99,7 @@ def content_weights_backward(
 ) -> tuple[Tensor, ...]:
     (batch, heads, width), slots = keys.shape, memory.shape[1]
     problem = _problem(keys, memory, strength, eps)
-    grads = tuple([x.new_empty(x.shape) for x in problem[:3]])
+    grads = tuple([new_empty(x, x.shape) for x in problem[:3]])
     _backward(
         batch,
         memory.numel() * (3 * heads + 8),

@@ -8,6 +8,7 @@ from tritonmem_kernels.cpu.formulas import lrua_write as lrua
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array
 from tritonmem_kernels.cpu.runtime.launch import Kernel
+from tritonmem_kernels.cpu.runtime.pool import new_empty
 from tritonmem_kernels.cpu.simd.rows import copy_rows, fill, fill_rows
 from tritonmem_kernels.cpu.simd.tiles import clear_sums, finish_sums, load_tile, store_tile
 from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
@@ -56,7 +57,7 @@ def _erase_add_backward(
 
 def erase_add(memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> tuple[Tensor]:
     batch, heads, width = erase.shape
-    out, work = memory.new_empty(memory.shape), memory.numel() * (3 * heads + 8)
+    out, work = new_empty(memory, memory.shape), memory.numel() * (3 * heads + 8)
     _erase_add(batch, work, out, memory, weights.contiguous(), erase, add, Scratch(width, LANES))
     return (out,)
 
@@ -66,7 +67,7 @@ def erase_add_backward(
 ) -> tuple[Tensor, ...]:
     batch, heads, width = erase.shape
     inputs, work = (memory, weights.contiguous(), erase, add), memory.numel() * (8 * heads + 12)
-    grads = tuple([x.new_empty(x.shape) for x in inputs])
+    grads = tuple([new_empty(x, x.shape) for x in inputs])
     scratch = Scratch(heads + 1, width, LANES), Scratch(2, heads, width, BLOCK)
     _erase_add_backward(batch, work, grads, grad_out, inputs, *scratch)
     return grads
@@ -97,6 +98,7 @@ def _lrua_write_backward(
     candidates: Array,
     grad_tile: Array,
     sums: Array,
+    grad_written: Array,
 ) -> None:
     grad_memory, grad_weights, grad_values, grad_gate = grads
     grad_out, grad_write_weights = grad_outputs
@@ -104,7 +106,7 @@ def _lrua_write_backward(
     lrua.find_least_used(least[b], usage[b], candidates)
     clear_sums(sums)
     fill(grad_gate[b], 0.0)
-    copy_rows(grad_weights[b], grad_write_weights[b])
+    copy_rows(grad_written, grad_write_weights[b])
     for start in range(0, usage.shape[1], LANES):
         load_tile(grad_tile, grad_out[b], start)
         lrua.lrua_write_backward(
@@ -112,7 +114,7 @@ def _lrua_write_backward(
             grad_weights[b],
             sums,
             grad_gate[b],
-            grad_weights[b],
+            grad_written,
             least[b],
             read_weights[b],
             start,
@@ -135,7 +137,7 @@ def _lrua_arguments(
 def lrua_write(*inputs: Tensor) -> tuple[Tensor, ...]:
     memory, _, read_weights, _, _ = inputs
     batch, heads, _ = read_weights.shape
-    outputs = memory.new_empty(memory.shape), memory.new_empty(read_weights.shape)
+    outputs = new_empty(memory, memory.shape), new_empty(memory, read_weights.shape)
     _lrua_write(batch, memory.numel() * (heads + 8), outputs, *_lrua_arguments(*inputs))
     return outputs
 
@@ -145,7 +147,7 @@ def lrua_write_backward(
 ) -> tuple[Tensor, ...]:
     memory, _, read_weights, values, gate = inputs
     batch, heads, width = values.shape
-    grads = tuple([x.new_empty(x.shape) for x in (memory, read_weights, values, gate)])
+    grads = tuple([new_empty(x, x.shape) for x in (memory, read_weights, values, gate)])
     _lrua_write_backward(
         batch,
         memory.numel() * (2 * heads + 8),
@@ -153,5 +155,6 @@ def lrua_write_backward(
         (grad_out, grad_write_weights),
         *_lrua_arguments(*inputs),
         Scratch(heads, width, BLOCK),
+        Scratch(heads, memory.shape[1]),
     )
     return grads

@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-ALIGNMENT = 16  # floats in a cache line
+from tritonmem_kernels.cpu.runtime.pool import ALIGNMENT
 
 
 class Scratch:

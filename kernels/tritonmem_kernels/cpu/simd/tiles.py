@@ -6,7 +6,6 @@ cache while each head visits it. Slots past the last are zero, and have zero wei
 
 from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
 from tritonmem_kernels.cpu.simd.access import (
-    add_partial_dot,
     clear_partial_dot,
     finish_dot,
     get,
@@ -14,7 +13,7 @@ from tritonmem_kernels.cpu.simd.access import (
     transpose_block,
 )
 from tritonmem_kernels.cpu.simd.rows import copy
-from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES, splat
+from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
 
 
 def count_tiles(slots: int) -> int:
@@ -66,32 +65,6 @@ def fill_tile(tile: Array, value: Vector) -> None:
 def copy_tile(target: Array, source: Array) -> None:
     for w in range(len(target)):
         put(target, w, get(source, w))
-
-
-@inlined
-def project(tile: Array, direction: Array) -> Vector:
-    """Each slot's dot product with `direction [W]`."""
-    even, odd, width = splat(0.0), splat(0.0), len(tile)
-    for w in range(0, width - 1, 2):
-        even += get(tile, w) * direction[w]
-        odd += get(tile, w + 1) * direction[w + 1]
-    if width % 2:
-        even += get(tile, width - 1) * direction[width - 1]
-    return even + odd
-
-
-@inlined
-def add_outer(target: Array, source: Array, weights: Vector, direction: Array) -> None:
-    """`target = source + weights ⊗ direction`."""
-    for w in range(len(target)):
-        put(target, w, get(source, w) + weights * direction[w])
-
-
-@inlined
-def add_weighted_slots(sums: Array, tile: Array, weights: Vector) -> None:
-    """Add `weights @ tile` to the partial `sums [W,BLOCK]`."""
-    for w in range(len(tile)):
-        add_partial_dot(sums, w, get(tile, w), weights)
 
 
 @device
