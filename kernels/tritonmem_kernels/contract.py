@@ -16,8 +16,15 @@ Memories. The modules `ntm` and `lrua` each have `allocate_record`, `Forward` an
 described below. A state is its tensors in the order of the state class; `usage` has no gradient
 and is absent from `grad_final` and `grad_state`.
 
-Controller. `scan.forward(controller, memory)` and `scan.backward(controller, gradients, memory)`
-run `loop` over the back end's own kernels. Either `controller` or `memory` may be None.
+The module `scan` has
+
+    forward(controller, memory)               `loop` over the back end's own kernels; either
+    backward(controller, gradients, memory)   `controller` or `memory` may be None
+    multiply(products)                        each `Product`, in order
+    pack(weights, backward)                   each weight in the form that `loop` multiplies by.
+                                              A weight is `[out,in]`, as blocks side by side; the
+                                              way back multiplies by it, not by its transpose.
+    new_empty(like, shape)                    a large buffer
 """
 
 from collections.abc import Sequence
@@ -58,6 +65,16 @@ class LRUASettings(NamedTuple):
     decay: float
     key_strength: bool
     separate_values: bool
+
+
+class Product(NamedTuple):
+    """`out = x @ weight`, plus `bias`, or plus `out` if it `adds`. Rows of `out` are contiguous."""
+
+    out: Tensor
+    x: Tensor
+    weight: Tensor
+    bias: Tensor | None = None
+    adds: bool = False
 
 
 def segment_length(steps: int) -> int:

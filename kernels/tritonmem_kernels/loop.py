@@ -44,14 +44,14 @@ class Controller(NamedTuple):
     read_size: int
     hidden_columns: int  # C, or 0 in a feedforward controller
     segment_length: int
-    layers: tuple[Layer, ...]
-    masks: tuple[Tensor, ...]  # per layer, shaped like `seen`, or without steps if none is needed
+    layers: list[Layer]
+    masks: list[Tensor]  # per layer, shaped like `seen`, or without steps if none is needed
     interface: Tensor  # [T,B,interface_size]: starts as the bias
     interface_weight: Tensor
 
 
 class Gradients(NamedTuple):
-    layers: tuple[Layer, ...]
+    layers: list[Layer]
     interface: Tensor
     interface_weight: Tensor
 

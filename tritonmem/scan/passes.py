@@ -8,8 +8,9 @@ from torch import Tensor
 
 from tritonmem.scan.arguments import Arguments, flatten_state
 from tritonmem.scan.tape import Tape
-from tritonmem.scan.weights import split_gradients
+from tritonmem.scan.weights import unspread
 from tritonmem_kernels import loop
+from tritonmem_kernels.contract import Product
 
 
 def forward(
@@ -24,26 +25,34 @@ def forward(
     `start_memory(reads)` gives the back end's `Forward`, or None.
     """
     scan, arguments, interface = kernels.scan, tape.arguments, buffers[1]
-    weights = tape.join_weights()
-    layers = tape.layers(buffers, [scan.pack(joined.carried.t()) for joined in weights])
+    packed = tape.pack_weights(kernels, backward=False)
+    layers = tape.layers(buffers, packed)
     first_rows = tape.join_state(arguments.controller, arguments.reads)
-    for layer, joined, row in zip(layers, weights, first_rows, strict=True):
-        layer.carried[0] = row
-        layer.gates.copy_(joined.bias)
+    for depth, (layer, weights) in enumerate(zip(layers, tape.weights, strict=True)):
+        layer.carried[0] = first_rows[depth]
         if layer.seen is not layer.carried:
             layer.seen.zero_()
-    scan.add_product(_rows(layers[0].gates), _rows(arguments.input), weights[0].input.t())
+        bias = weights[2] + weights[3] if tape.hidden_columns else weights[1]
+        if depth:
+            layer.gates.copy_(bias)
+        else:
+            weight = weights[0][:, : tape.input_size].t()
+            scan.multiply([Product(_rows(layer.gates), _rows(arguments.input), weight, bias)])
     if arguments.interface[1] is not None:
         interface.copy_(arguments.interface[1])
 
     reads = tape.reads(layers)
     memory = start_memory(reads)
-    scan.forward(tape.controller(layers, interface, scan.pack(tape.interface_weight().t())), memory)
+    scan.forward(tape.controller(layers, interface, packed[-1]), memory)
 
-    weight, bias = arguments.output
-    output.copy_(bias)
-    scan.add_product(_rows(output), _rows(buffers[0]), weight[:, : tape.hidden_size].t())
-    scan.add_product(_rows(output), _rows(reads), weight[:, tape.hidden_size :].t())
+    (weight, bias), out = arguments.output, _rows(output)
+    from_hidden, from_reads = weight.t().split_with_sizes([tape.hidden_size, tape.read_size])
+    scan.multiply(
+        [
+            Product(out, _rows(buffers[0]), from_hidden, bias),
+            Product(out, _rows(reads), from_reads, adds=True),
+        ]
+    )
     last = tape.last_rows()
     controller, last_reads = tape.split_state([layer.carried[last] for layer in layers])
     return flatten_state(controller, last_reads, () if memory is None else memory.final)
@@ -60,13 +69,10 @@ def backward(
     needed: Arguments,
 ) -> Arguments:
     """`start_memory(grad_reads, grad_interface)` gives the back end's `Backward`, or None."""
-    scan, arguments, hidden_size = kernels.scan, tape.arguments, tape.hidden_size
-    weights = tape.join_weights()
-    packed = [scan.pack(joined.carried) for joined in weights]
-    layers = tape.layers(buffers, packed)
+    scan, arguments = kernels.scan, tape.arguments
+    packed = tape.pack_weights(kernels, backward=True)
     grad_buffers = tape.allocate(kernels)
-    grad_layers = tape.layers(grad_buffers, packed)
-    grad_hidden, grad_interface = grad_buffers[0].zero_(), grad_buffers[1]
+    layers, grad_layers = tape.layers(buffers, packed), tape.layers(grad_buffers, packed)
     last, last_rows = tape.last_rows(), tape.join_state(grad_controller, grad_last_reads)
     for grad, row in zip(grad_layers, last_rows, strict=True):
         if grad.seen is not grad.carried:
@@ -74,53 +80,78 @@ def backward(
         grad.carried.zero_()[last] = row
 
     grad_output, grad_reads = _rows(grad_output.contiguous()), tape.reads(grad_layers)
-    scan.add_product(_rows(grad_hidden), grad_output, arguments.output[0][:, :hidden_size])
-    scan.add_product(_rows(grad_reads), grad_output, arguments.output[0][:, hidden_size:])
-
-    memory = start_memory(grad_reads, grad_interface)
-    interface_weight = scan.pack(tape.interface_weight())
-    scan.backward(
-        tape.controller(layers, buffers[1], interface_weight),
-        loop.Gradients(grad_layers, grad_interface, interface_weight),
-        memory,
+    to_hidden, to_reads = arguments.output[0].split_with_sizes(
+        [tape.hidden_size, tape.read_size], 1
+    )
+    scan.multiply(
+        [
+            Product(_rows(grad_buffers[0]), grad_output, to_hidden),
+            Product(_rows(grad_reads), grad_output, to_reads, adds=True),
+        ]
     )
 
+    memory = start_memory(grad_reads, grad_buffers[1])
+    gradients = loop.Gradients(grad_layers, grad_buffers[1], packed[-1])
+    scan.backward(tape.controller(layers, buffers[1], packed[-1]), gradients, memory)
+
+    found = _parameter_gradients(kernels, tape, layers, buffers[0], gradients, grad_output, needed)
+    grad_state: tuple = [[None] * len(layer) for layer in needed.controller], None
+    if needed.reads or any(map(any, needed.controller)):
+        grad_state = tape.split_state([grad.carried[0] for grad in grad_layers])
+    return Arguments(
+        found[0], None, None, *found[1:], *grad_state, memory.grad_state if memory else ()
+    )
+
+
+def _parameter_gradients(
+    kernels: ModuleType,
+    tape: Tape,
+    layers: Sequence[loop.Layer],
+    hidden: Tensor,
+    gradients: loop.Gradients,
+    grad_output: Tensor,
+    needed: Arguments,
+) -> tuple[Tensor | None, list, Sequence, Sequence]:
+    """The gradients of the input, the layers, the interface and the output layer."""
+    input, hidden, products = tape.arguments.input, _rows(hidden), []
+
     def weight_gradient(grad: Tensor, *inputs: Tensor) -> Tensor:
-        """For a linear layer that took `inputs`, side by side."""
-        sizes = [x.shape[-1] for x in inputs]
-        result = grad.new_zeros(grad.shape[1], sum(sizes))
+        """For a linear layer that took `inputs`, side by side. It is filled at the end."""
+        sizes, grad = [x.shape[1] for x in inputs], grad.t()
+        result = kernels.scan.new_empty(grad, (grad.shape[0], sum(sizes)))
         for columns, x in zip(result.split_with_sizes(sizes, 1), inputs, strict=True):
-            scan.add_product(columns, grad.t(), _rows(x))
+            products.append(Product(columns, grad, x))
         return result
 
-    def layer_gradients(depth: int) -> Sequence[Tensor | None]:
-        if not any(needed.layers[depth]):
-            return [None] * len(needed.layers[depth])
-        grad, below = _rows(grad_layers[depth].gates), tape.below[depth]
-        seen = layers[depth].seen[: tape.steps]
-        weight_ih = weight_gradient(grad, *[arguments.input] * (depth == 0), seen[..., :below])
-        weight_hh = None
-        if tape.hidden_columns:
-            weight_hh = weight_gradient(grad, seen[..., below : below + hidden_size])
-        return split_gradients(tape.layout.cell, weight_ih, weight_hh, grad.sum(0))
+    def layer_gradients(depth: int) -> Sequence[Tensor]:
+        grad, below = _rows(gradients.layers[depth].gates), tape.below[depth]
+        seen, bias = _rows(layers[depth].seen[: tape.steps]), grad.sum(0)
+        weight_ih = weight_gradient(grad, *([] if depth else [_rows(input)]), seen[:, :below])
+        if not tape.hidden_columns:
+            return weight_ih, bias
+        weight_hh = weight_gradient(grad, seen[:, below : below + tape.hidden_size])
+        return weight_ih, weight_hh, bias, bias.clone()
 
     def linear_gradients(wanted: Sequence[bool], grad: Tensor, *inputs: Tensor) -> Sequence:
         return (weight_gradient(grad, *inputs), grad.sum(0)) if any(wanted) else (None, None)
 
+    by_layer = [
+        layer_gradients(i) if any(wanted) else None for i, wanted in enumerate(needed.layers)
+    ]
+    interface = linear_gradients(needed.interface, _rows(gradients.interface), hidden)
+    output = linear_gradients(needed.output, grad_output, hidden, _rows(tape.reads(layers)))
     grad_input = None
     if needed.input:
-        grad_input = grad_output.new_zeros(arguments.input.shape)
-        scan.add_product(_rows(grad_input), _rows(grad_layers[0].gates), weights[0].input)
-    return Arguments(
-        grad_input,
-        None,
-        None,
-        [layer_gradients(depth) for depth in range(len(layers))],
-        linear_gradients(needed.interface, _rows(grad_interface), buffers[0]),
-        linear_gradients(needed.output, grad_output, buffers[0], tape.reads(layers)),
-        *tape.split_state([grad.carried[0] for grad in grad_layers]),
-        () if memory is None else memory.grad_state,
-    )
+        grad_input = kernels.scan.new_empty(input, input.shape)
+        weight = tape.weights[0][0][:, : tape.input_size]
+        products.append(Product(_rows(grad_input), _rows(gradients.layers[0].gates), weight))
+    if products:
+        kernels.scan.multiply(products)
+    grad_layers = [
+        [None] * len(wanted) if grads is None else unspread(tape.layout.cell, grads)
+        for grads, wanted in zip(by_layer, needed.layers, strict=True)
+    ]
+    return grad_input, grad_layers, interface, output
 
 
 def _rows(sequence: Tensor) -> Tensor:

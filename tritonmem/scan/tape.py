@@ -1,13 +1,14 @@
 """The controller's buffers for one call: their sizes, and the views that the time loop takes."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
 from tritonmem.scan.arguments import Arguments, Layout
-from tritonmem.scan.weights import join
+from tritonmem.scan.weights import spread
 from tritonmem_kernels import loop
 from tritonmem_kernels.contract import GRU, HOLD, LSTM, RUN, segment_length
 
@@ -35,7 +36,7 @@ class Tape:
         input, bias = self.arguments.input, self.arguments.interface[1]
         steps, batch, hidden_size = self.steps, self.batch, self.hidden_size
         gates = hidden_size * (4 if self.layout.cell in (LSTM, GRU) else 1)
-        shapes = [(steps, batch, hidden_size), (steps, batch, 0 if bias is None else len(bias))]
+        shapes = [(steps, batch, hidden_size), (steps, batch, 0 if bias is None else bias.shape[0])]
         for below, masked in zip(self.below, self.masked, strict=True):
             columns = below + hidden_size * self.layout.states_per_layer
             shapes += [(steps + 1, batch, columns), (steps, batch, gates)]
@@ -45,29 +46,32 @@ class Tape:
     def count_buffers(self) -> int:
         return 2 + 2 * self.layout.num_layers + sum(self.masked)
 
-    def join_weights(self) -> list:
-        return [
-            join(self.layout.cell, weights, 0 if depth else self.input_size)
-            for depth, weights in enumerate(self.arguments.layers)
-        ]
+    def pack_weights(self, kernels: ModuleType, backward: bool) -> list[Tensor]:
+        """For the loop: each layer's weight from `[below | h]`, then the interface's."""
+        weights = [list(layer[: len(layer) // 2]) for layer in self.weights]
+        weights[0][0] = weights[0][0][:, self.input_size :]
+        interface = self.arguments.interface[0]
+        if interface is None:
+            interface = self.arguments.input.new_empty(0, self.hidden_size)
+        return kernels.scan.pack([*weights, [interface]], backward)
 
-    def layers(
-        self, buffers: Sequence[Tensor], weights: Sequence[Tensor]
-    ) -> tuple[loop.Layer, ...]:
+    @cached_property
+    def weights(self) -> list[Sequence[Tensor]]:
+        return [spread(self.layout.cell, layer) for layer in self.arguments.layers]
+
+    def layers(self, buffers: Sequence[Tensor], weights: Sequence[Tensor]) -> list[loop.Layer]:
         layers: list[loop.Layer] = []
         output, rest = buffers[0], list(buffers[2:])
-        for masked, weight in zip(reversed(self.masked), reversed(weights), strict=True):
-            seen = rest.pop() if masked else None
+        for depth in reversed(range(self.layout.num_layers)):
+            seen = rest.pop() if self.masked[depth] else rest[-2]
             gates, carried = rest.pop(), rest.pop()
-            layers.insert(
-                0, loop.Layer(carried, carried if seen is None else seen, gates, output, weight)
-            )
-            if rest:
+            layers.insert(0, loop.Layer(carried, seen, gates, output, weights[depth]))
+            if depth:
                 output = carried[: self.steps, :, : self.hidden_size]
-        return tuple(layers)
+        return layers
 
     def controller(
-        self, layers: tuple[loop.Layer, ...], interface: Tensor, interface_weight: Tensor
+        self, layers: list[loop.Layer], interface: Tensor, interface_weight: Tensor
     ) -> loop.Controller:
         return loop.Controller(
             self.layout.cell,
@@ -76,7 +80,7 @@ class Tape:
             self.hidden_columns,
             segment_length(self.steps),
             layers,
-            tuple(self._mask(depth, layer.seen) for depth, layer in enumerate(layers)),
+            [self._mask(depth, layer.seen) for depth, layer in enumerate(layers)],
             interface,
             interface_weight,
         )
@@ -121,7 +125,3 @@ class Tape:
     def reads(self, layers: Sequence[loop.Layer]) -> Tensor:
         """Each step's reads, which are part of what the first layer carries into the next."""
         return layers[0].carried[1:, :, : self.read_size]
-
-    def interface_weight(self) -> Tensor:
-        weight = self.arguments.interface[0]
-        return self.arguments.input.new_empty(0, self.hidden_size) if weight is None else weight

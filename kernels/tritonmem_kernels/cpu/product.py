@@ -3,20 +3,26 @@
 The time loop runs inside one thread per group of rows, where torch's products cannot be called.
 """
 
-import math
+from collections.abc import Sequence
+from itertools import accumulate, repeat
 
 import torch
 from torch import Tensor
 
+from tritonmem_kernels.contract import Product
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array, device
 from tritonmem_kernels.cpu.runtime.launch import Kernel
 from tritonmem_kernels.cpu.runtime.pool import new_empty
+from tritonmem_kernels.cpu.runtime.threads import count_parts
+from tritonmem_kernels.cpu.simd.access import load, store
 from tritonmem_kernels.cpu.simd.contractions import AT_ONCE, add_projections
 from tritonmem_kernels.cpu.simd.tiles import count_tiles, load_tile
 from tritonmem_kernels.cpu.simd.vector import LANES
 
-_DEPTH = 128  # a tile of this many rows stays near the core while the left side streams past
+_TILE = Scratch(128, LANES)  # stays in the first-level cache while the left side streams past
+_PACKING_WORK = 8  # per number
+_NO_BIAS = torch.zeros(1, dtype=torch.float32, device="cpu")
 
 
 @device
@@ -26,36 +32,56 @@ def product(out: Array, x: Array, tiles: Array) -> None:
 
 
 @Kernel
-def _pack(index: int, tiles: Array, columns: Array) -> None:
-    load_tile(tiles[index], columns, index * LANES)
+def _pack(index: int, blocks: list, backward: bool) -> None:
+    """Fill each weight's tile `index`, from blocks that begin at column `offset` of the weight."""
+    start = index * LANES
+    for i in range(len(blocks)):
+        tiles, block, offset = blocks[i]
+        if index >= len(tiles):
+            continue
+        if not backward:
+            load_tile(tiles[index, offset : offset + block.shape[1]], block, start)
+        elif offset < start + LANES:
+            load_tile(tiles[index, :, max(offset - start, 0) :], block.T, max(start - offset, 0))
 
 
-def pack(weight: Tensor) -> Tensor:
-    """From `[K,G]` to the tiles that `product` takes."""
-    depth, columns = weight.shape
-    tiles = new_empty(weight, (count_tiles(columns), depth, LANES))
-    _pack(len(tiles), 4 * depth * columns, tiles, weight.t())
-    return tiles
+def pack(weights: Sequence[Sequence[Tensor]], backward: bool) -> list[Tensor]:
+    packed, blocks, work = [], [], 0
+    for weight in weights:
+        rows, sizes = weight[0].shape[0], [block.shape[1] for block in weight]
+        depth, columns = (rows, sum(sizes)) if backward else (sum(sizes), rows)
+        packed.append(new_empty(weight[0], (count_tiles(columns), depth, LANES)))
+        blocks += zip(repeat(packed[-1]), weight, accumulate(sizes, initial=0))
+        work += _PACKING_WORK * depth * columns
+    _pack(max([tiles.shape[0] for tiles in packed]), work, blocks, backward)
+    return packed
 
 
 @Kernel
-def _add_block(block: int, out: Array, x: Array, columns: Array, rows: int, scratch: Array) -> None:
-    blocks_down = (len(out) + rows - 1) // rows
-    start, first = block // blocks_down * LANES, block % blocks_down * rows
-    for k in range(0, x.shape[1], len(scratch)):
-        tile = scratch[: x.shape[1] - k]
-        load_tile(tile, columns[:, k : k + len(tile)], start)
-        add_projections(out[first : first + rows], start, x[first : first + rows, k:], tile)
+def _multiply(part: int, parts: int, products: list, scratch: Array) -> None:
+    """Equal shapes are split alike, so a thread adds only to what it wrote itself."""
+    for i in range(len(products)):
+        out, x, weight, bias, adds = products[i]
+        first, last = 0, count_tiles(out.shape[1])
+        if len(out) >= 4 * AT_ONCE * parts:
+            size = -(-len(out) // (AT_ONCE * parts)) * AT_ONCE
+            out, x = out[part * size : (part + 1) * size], x[part * size : (part + 1) * size]
+        else:
+            first, last = part * last // parts, (part + 1) * last // parts
+        for start in range(first * LANES, last * LANES, LANES):
+            base = load(bias, start)
+            for row in range(0 if adds else len(out)):
+                store(out[row], start, base)
+            for k in range(0, len(weight), len(scratch)):
+                tile = scratch[: len(weight) - k]
+                load_tile(tile, weight[k : k + len(tile)].T, start)
+                add_projections(out, start, x[:, k:], tile)
 
 
-def add_product(out: Tensor, x: Tensor, weight: Tensor) -> None:
-    """`out += x @ weight`. `out` has unit stride between columns; the others any strides."""
-    (rows, columns), depth = out.shape, x.shape[1]
-    if rows * columns * depth == 0:
-        return
-    tiles, threads = count_tiles(columns), torch.get_num_threads()
-    blocks_down = threads // math.gcd(tiles, threads)
-    block_rows = -(-rows // (blocks_down * AT_ONCE)) * AT_ONCE
-    blocks = tiles * -(-rows // block_rows)
-    work = rows * tiles * LANES * depth
-    _add_block(blocks, work, out, x, weight.t(), block_rows, Scratch(min(depth, _DEPTH), LANES))
+def multiply(products: Sequence[Product]) -> None:
+    items, work = [], 0
+    for out, x, weight, bias, adds in products:
+        items.append((out, x, weight, _NO_BIAS if bias is None else bias.contiguous(), adds))
+        work += x.numel() * (out.shape[1] + LANES // 2)
+    parts = count_parts(work, work)
+    _multiply(parts, work, parts, items, _TILE)

@@ -8,14 +8,14 @@ import torch
 
 from tritonmem_kernels import loop
 from tritonmem_kernels.cpu.formulas.cell import cell, cell_backward
-from tritonmem_kernels.cpu.product import add_product, pack, product
+from tritonmem_kernels.cpu.product import multiply, pack, product
 from tritonmem_kernels.cpu.runtime.jit import Array, device, inlined
 from tritonmem_kernels.cpu.runtime.launch import Kernel
 from tritonmem_kernels.cpu.runtime.pool import new_empty
 from tritonmem_kernels.cpu.simd.access import load, store
 from tritonmem_kernels.cpu.simd.vector import LANES, where
 
-__all__ = ["add_product", "backward", "forward", "new_empty", "pack"]
+__all__ = ["backward", "forward", "multiply", "new_empty", "pack"]
 
 _loop_forward, _loop_backward = device(loop.forward), device(loop.backward)
 
@@ -104,5 +104,4 @@ def _group_size(batch: int, weights: int, row_size: int) -> int:
     largest = max(1, min(weights // (2 * row_size + 1), 32))
     threads = torch.get_num_threads()
     groups = -(-batch // (largest * threads)) * threads
-    group = -(-batch // groups)
-    return group
+    return -(-batch // groups)

@@ -1,18 +1,33 @@
 """The time loop over Triton kernels, with PyTorch's matrix products."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from tritonmem_kernels import loop
+from tritonmem_kernels.contract import Product
 from tritonmem_kernels.gpu.cell import add_masked, cell, cell_backward
 
 ALL_ROWS = slice(None)
 
 
-def pack(weight: Tensor) -> Tensor:
-    """BLAS takes a matrix or its transpose. Any other view would be copied at every step."""
-    return weight if weight.T.is_contiguous() else weight.contiguous()
+new_empty = Tensor.new_empty
+
+
+def pack(weights: Sequence[Sequence[Tensor]], backward: bool) -> list[Tensor]:
+    joined = [torch.cat([*x], 1) if len(x) > 1 else x[0].contiguous() for x in weights]
+    return joined if backward else [weight.T for weight in joined]
+
+
+def multiply(products: Sequence[Product]) -> None:
+    for out, x, weight, bias, adds in products:
+        if bias is not None:
+            out.copy_(bias)
+        elif not adds:
+            out.zero_()
+        add_product(out, x, weight)
 
 
 def add_product(out: Tensor, x: Tensor, weight: Tensor) -> None:

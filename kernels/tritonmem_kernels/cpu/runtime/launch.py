@@ -2,8 +2,8 @@
 
 import ctypes
 import functools
+import struct
 import threading
-from array import array
 from collections.abc import Callable
 from typing import Any
 
@@ -20,18 +20,18 @@ KEPT_SCRATCH_FLOATS = 2**25
 
 _HEADER = 4  # words: the items, the threads, the scratch's address and a thread's bytes of it
 _ENTRY = types.void(types.CPointer(types.int64), types.int64)
-_SERIAL_CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+_SERIAL_CALL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)
 _local = threading.local()
 
+# Each kernel compiles a copy of `_entry` in which these are set.
 body: Any
 seen_type: Any
-twin_type: Any
+marked_type: Any
 
 
 def _entry(words: Any, part: int) -> None:
-    count, parts = words[-_HEADER], words[1 - _HEADER]
-    scratch = words[2 - _HEADER] + part * words[3 - _HEADER]
-    arguments = unflatten(words, scratch, seen_type, twin_type)  # noqa: F821
+    count, parts, scratch = words[0], words[1], words[2] + part * words[3]
+    arguments = unflatten(words, _HEADER, scratch, seen_type, marked_type)  # noqa: F821
     for item in range(part * count // parts, (part + 1) * count // parts):
         body(item, *arguments)  # noqa: F821
 
@@ -39,40 +39,40 @@ def _entry(words: Any, part: int) -> None:
 class Kernel:
     """`Kernel(body)(count, work, *arguments)` runs `body(item, *arguments)` for each item.
 
-    Arguments are tensors, `Scratch`, numbers and tuples of these. A tensor's dtype and rank must
-    not change between calls. `work` is roughly the multiply-adds in all; it decides on threads.
+    Arguments are tensors, `Scratch`, numbers, and tuples and lists of these. A tensor's dtype and
+    rank must not change between calls. `work`, roughly the multiply-adds, decides on threads.
     """
 
     def __init__(self, body: Callable[..., None], variant: str = "") -> None:
         self.body, self.variant = device(body), variant
-        self.entries: dict[int, tuple[Any, Any]] = {}
+        self.compiled: Any = None
 
     def __call__(self, count: int, work: int, *arguments: Any) -> None:
         parts = threads.count_parts(count, work)
         words = [count, parts, 0, 0]
         scratch_size = flatten(arguments, words)
         scratch = _scratch(parts * scratch_size)
-        words[2:_HEADER] = scratch.data_ptr(), 4 * scratch_size
-        # Only the number of layers varies, and it changes the number of words.
-        compiled, call = self.entries.get(len(words)) or self._compile(len(words), arguments)
-        packed = array("q", words)
-        address = packed.buffer_info()[0] + _HEADER * packed.itemsize
-        if parts == 1 or not threads.run_parts(compiled.address, address, parts):
+        words[2], words[3] = scratch.data_ptr(), 4 * scratch_size
+        packed = struct.pack(f"{len(words)}q", *words)
+        if self.compiled is None:
+            self._compile(arguments)
+        if parts == 1 or not threads.run_parts(self.compiled.address, packed, parts):
             for part in range(parts):
-                call(address, part)
+                self.call(packed, part)
 
-    def _compile(self, key: int, arguments: tuple) -> tuple[Any, Any]:
-        seen, twin = describe(arguments)
+    def _compile(self, arguments: tuple) -> None:
+        marked = describe(arguments, scratch_layout="C")
         compiled = compile_cached(
             functools.partial(numba.cfunc, _ENTRY, **OPTIONS),
             _entry,
             self.body.__name__,
-            f"{self.body.__module__} {self.variant} {twin}",
+            f"{self.body.__module__} {self.variant} {marked}",
             body=self.body,
-            seen_type=seen,
-            twin_type=twin,
+            seen_type=describe(arguments),
+            marked_type=marked,
         )
-        return self.entries.setdefault(key, (compiled, _SERIAL_CALL(compiled.address)))
+        self.call = _SERIAL_CALL(compiled.address)
+        self.compiled = compiled
 
 
 def _scratch(size: int) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """Spreading a kernel over threads: as many as torch uses, and leaving that number as it was."""
 
+import ctypes
 import functools
 import os
 import threading
@@ -20,10 +21,12 @@ _pool = threading.Lock()
 
 
 def count_parts(count: int, work: int) -> int:
-    return max(1, min(count, work // WORK_PER_THREAD, torch.get_num_threads()))
+    if work < 2 * WORK_PER_THREAD:
+        return 1
+    return min(count, work // WORK_PER_THREAD, torch.get_num_threads())
 
 
-def run_parts(function: int, argument: int, parts: int) -> bool:
+def run_parts(function: int, argument: bytes, parts: int) -> bool:
     """Call the C function `function(argument, part)` for each part, unless the pool is taken."""
     if not _pool.acquire(blocking=False):
         return False
@@ -32,7 +35,7 @@ def run_parts(function: int, argument: int, parts: int) -> bool:
         before = numba.get_num_threads()
         numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
         try:
-            run(function, argument, parts)
+            run(function, ctypes.cast(ctypes.c_char_p(argument), ctypes.c_void_p).value, parts)
         finally:
             numba.set_num_threads(before)
     finally:

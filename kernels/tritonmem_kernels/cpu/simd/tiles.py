@@ -16,6 +16,7 @@ from tritonmem_kernels.cpu.simd.rows import copy
 from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
 
 
+@inlined
 def count_tiles(slots: int) -> int:
     return (slots + LANES - 1) // LANES
 
@@ -30,7 +31,7 @@ def _transpose(target: Array, source: Array) -> None:
 @device
 def load_tile(tile: Array, matrix: Array, start: int) -> None:
     """From the slots of `matrix [N,W]`, of any strides, that begin at `start`."""
-    slots = matrix[start : start + LANES]
+    slots = matrix[start : start + tile.shape[1]]
     if matrix.strides[1] == matrix.itemsize:
         _transpose(tile, slots)
     else:
