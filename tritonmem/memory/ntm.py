@@ -38,7 +38,7 @@ class NTMMemory(Memory[NTMState]):
 
     kind = Kind("ntm", NTMSettings, ntm)
     state_type = NTMState
-    field_biases: ClassVar[dict[str, float]] = {}
+    field_biases: ClassVar[dict[str, float]] = {"gate": -1.0, "gamma": 2.0}
 
     read_heads: int = setting("read_heads")
     write_heads: int = setting("write_heads")
