@@ -5,28 +5,44 @@ from typing import Any
 import torch
 from torch import nn
 
-DECAYING_SHARE = 1 / 3
+from examples.common.soap import Soap
+
+DECAYING_SHARE = 1 / 2
+LONGEST_SOAP_AXIS = 1024
 
 
 class Optimizer:
-    """AdamW on gradients clipped to norm 1. The rate falls to zero over the last third."""
+    """SOAP for matrices and Adam for the rest, on gradients clipped to norm 1.
+
+    The learning rate is constant, and then falls to zero over the second half of the run.
+    """
 
     def __init__(self, model: nn.Module, learning_rate: float, weight_decay: float) -> None:
         self.parameters = list(model.parameters())
         self.learning_rate = learning_rate
-        self.adam = torch.optim.AdamW(
-            self.parameters, betas=(0.9, 0.99), weight_decay=weight_decay, fused=True
+        matrices = [x for x in self.parameters if _suits_soap(x)]
+        others = [x for x in self.parameters if not _suits_soap(x)]
+        self.parts = (
+            Soap(matrices, weight_decay),
+            torch.optim.Adam(others, betas=(0.9, 0.99), fused=True),
         )
 
     def step(self, step: int, steps: int) -> None:
         share = min(1.0, (1 - step / steps) / DECAYING_SHARE)
-        self.adam.param_groups[0]["lr"] = share * self.learning_rate
         nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
-        self.adam.step()
-        self.adam.zero_grad()
+        for part in self.parts:
+            part.param_groups[0]["lr"] = share * self.learning_rate
+            part.step()
+            part.zero_grad()
 
-    def state_dict(self) -> dict[str, Any]:
-        return self.adam.state_dict()
+    def state_dict(self) -> list[dict[str, Any]]:
+        return [part.state_dict() for part in self.parts]
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.adam.load_state_dict(state)
+    def load_state_dict(self, states: list[dict[str, Any]]) -> None:
+        for part, state in zip(self.parts, states, strict=True):
+            part.load_state_dict(state)
+
+
+def _suits_soap(parameter: torch.Tensor) -> bool:
+    """Not a bias, and not a vocabulary's embeddings."""
+    return parameter.dim() > 1 and max(parameter.flatten(1).shape) <= LONGEST_SOAP_AXIS

@@ -14,13 +14,11 @@ from examples.common.errors import ExampleError
 from examples.common.plots import learning_curves
 from examples.common.run import Run
 from examples.common.training import TEST, held_out, train
+from examples.copy.models import SLOTS, Network
 from examples.copy.plots import sequence_picture
 from examples.copy.scoring import cross_entropy, score
 from examples.copy.tasks import TASKS, Controller, Size, TaskName
-from tritonmem import MemoryAugmentedRNN, NTMMemory
 
-SLOTS = 128
-WIDTH = 20
 VALIDATION_ROWS = 64
 
 
@@ -30,9 +28,7 @@ class Settings:
     model: Annotated[
         Literal["ntm", "lstm"], Option(help="lstm is the baseline: 3×128, with no memory.")
     ] = "ntm"
-    controller: Annotated[
-        Controller | None, Option(help="The NTM's controller.", show_default="the task's")
-    ] = None
+    controller: Annotated[Controller, Option(help="The NTM's controller.")] = "lstm"
     sequences: Annotated[
         int | None, Option(min=1, help="How many to train on.", show_default="the task's")
     ] = None
@@ -48,29 +44,17 @@ class Settings:
     ] = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        if self.model == "lstm" and self.controller not in (None, "lstm"):
+        if self.model == "lstm" and self.controller != "lstm":
             raise ExampleError("--controller is for --model ntm; the baseline is always an LSTM.")
         task = TASKS[self.task]
-        self.controller = self.controller or ("lstm" if self.model == "lstm" else task.controller)
         self.sequences = self.sequences or task.recipe.sequences
         self.batch_size = self.batch_size or task.recipe.batch_size
         self.learning_rate = self.learning_rate or task.recipe.learning_rate
 
 
-def build_model(settings: Settings, run: Run, slots: int = SLOTS) -> MemoryAugmentedRNN:
-    task = TASKS[settings.task]
-    input, target = task.draw(1, *task.training_sizes[0])
-    memory = NTMMemory(slots, WIDTH, read_heads=task.heads, write_heads=task.heads)
-    is_ntm = settings.model == "ntm"
-    return MemoryAugmentedRNN(
-        input.shape[-1],
-        task.hidden_size if is_ntm else 128,
-        output_size=target.shape[-1],
-        memory=memory if is_ntm else None,
-        controller=settings.controller or task.controller,
-        num_layers=task.layers if is_ntm else 3,
-        backend=run.options.backend,
-    )
+def build_model(settings: Settings, run: Run, slots: int = SLOTS) -> Network:
+    memory_slots = slots if settings.model == "ntm" else None
+    return Network(TASKS[settings.task], settings.controller, memory_slots, run.options.backend)
 
 
 def slots_for(length: int) -> int:
@@ -84,17 +68,14 @@ def main(settings: Settings, run: Run) -> None:
     chosen = {name: run.settings[name] for name in ("sequences", "batch_size", "learning_rate")}
     model = build_model(settings, run)
 
-    def predictor(network: Callable[..., Any]) -> Callable[[Tensor], Tensor]:
-        return lambda input: network(input.to(run.device))[0]
-
     def losses(network: Callable[..., Any], rows: int, progress: float) -> Iterator[Tensor]:
+        sizes = task.sizes_at(progress)
         while True:
-            size = task.training_sizes[int(torch.randint(len(task.training_sizes), ()))]
-            input, target = task.draw(rows, *size)
-            yield cross_entropy(predictor(network)(input), target)
+            input, target = task.draw(rows, *sizes[int(torch.randint(len(sizes), ()))])
+            yield cross_entropy(network(input), target)
 
     def validate() -> float:
-        return score(predictor(model), task, task.validation_sizes, VALIDATION_ROWS)["cost_bits"]
+        return score(model, task, task.validation_sizes, VALIDATION_ROWS)["cost_bits"]
 
     def test(predict: Callable[[Tensor], Tensor], sizes: list[Size]) -> dict[str, float]:
         with held_out(TEST):
@@ -104,20 +85,21 @@ def main(settings: Settings, run: Run) -> None:
 
     models = dict.fromkeys(task.test_sizes, model)
     for length in settings.test_length or []:
-        # No weight depends on the number of slots, so the same ones run a larger memory.
-        larger = build_model(settings, run, slots_for(length)).to(run.device).eval()
+        # The same weights run a larger memory, unless its initial contents are among them.
+        slots = SLOTS if task.lookup_table else slots_for(length)
+        larger = build_model(settings, run, slots).to(run.device).eval()
         larger.load_state_dict(model.state_dict())
         models.setdefault((length,), larger)
 
     metrics: dict[str, Any] = {"wrong_bits": {}, "cost_bits": {}, "slots": {}}
     run.say(f"{task.size_name:>16}  wrong bits  cost in bits  (means per test sequence)")
     for size, network in models.items():
-        key, result = "x".join(map(str, size)), test(predictor(network), [size])
+        key, result = "x".join(map(str, size)), test(network, [size])
         run.say(f"{key:>16}  {result['wrong_bits']:10.3f}  {result['cost_bits']:12.3f}")
         for name, value in result.items():
             metrics[name][key] = value
-        metrics["slots"][key] = network.memory and network.memory.slots
-    metrics["training_range"] = test(predictor(model), task.training_sizes)
+        metrics["slots"][key] = network.rnn.memory and network.rnn.memory.slots
+    metrics["training_range"] = test(model, task.training_sizes)
     if task.optimum:
         metrics["optimum"] = test(task.optimum, task.training_sizes)
         run.say(f"The Bayesian optimum costs {metrics['optimum']['cost_bits']:.3f} bits.")

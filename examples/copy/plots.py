@@ -4,13 +4,13 @@ from matplotlib.figure import Figure
 from torch.nn.functional import pad
 
 from examples.common.plots import panels
+from examples.copy.models import Network
 from examples.copy.sequences import Batch
-from tritonmem import MemoryAugmentedRNN
 
 
-def sequence_picture(model: MemoryAugmentedRNN, batch: Batch) -> Figure:
+def sequence_picture(model: Network, batch: Batch) -> Figure:
     input, target = batch
-    trace = model.trace(input.to(model.output.weight.device))
+    trace = model.rnn.trace(input.to(model.rnn.output.weight.device), model.initial_state(1))
     output = trace.output[-len(target) :].sigmoid().cpu()
     before_answer = (0, 0, 0, 0, len(input) - len(target), 0)
     images = {
@@ -19,7 +19,7 @@ def sequence_picture(model: MemoryAugmentedRNN, batch: Batch) -> Figure:
         "output": pad(output, before_answer, value=float("nan")),
     }
     heights = [1] * len(images)
-    if model.memory is not None:
+    if model.rnn.memory is not None:
         for name, weights in (("write", trace.write_weights), ("read", trace.read_weights)):
             # Slots form a ring and the heads start on slot 0, so that one goes in the middle.
             images[f"{name} weights\nby slot"] = weights.amax(2).roll(weights.shape[-1] // 2, -1)

@@ -1,6 +1,7 @@
 """Each task's sizes, and the model and recipe that learn it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Literal
@@ -23,16 +24,27 @@ class Task:
     validation_sizes: list[Size]
     test_sizes: list[Size]
     recipe: Recipe
-    controller: Controller = "lstm"
-    hidden_size: int = 100
-    layers: int = 1
+    curriculum: Sequence[Size] = ()  # easiest first
     heads: int = 1
+    lookup_table: bool = False  # whether the memory starts with learned addresses in it
     optimum: Callable[[Tensor], Tensor] | None = None  # input -> the best possible logits
+
+    def sizes_at(self, progress: float) -> Sequence[Size]:
+        """What to train on: more and more of the curriculum, and from halfway the task itself."""
+        if not self.curriculum or progress >= 0.5:
+            return self.training_sizes
+        return self.curriculum[: math.ceil(len(self.curriculum) * (0.1 + 1.8 * progress))]
 
 
 def _sizes(*lengths: int) -> list[Size]:
     return [(length,) for length in lengths]
 
+
+# Every length with one or two repeats comes first: a model must copy before it can count.
+_LENGTHS_AND_REPEATS: list[Size] = sorted(
+    product(range(1, 11), range(1, sequences.MOST_REPEATS + 1)),
+    key=lambda size: (size[1] > 2, math.prod(size)),
+)
 
 TASKS: dict[TaskName, Task] = {
     "copy": Task(
@@ -41,7 +53,7 @@ TASKS: dict[TaskName, Task] = {
         training_sizes=_sizes(*range(1, 21)),
         validation_sizes=_sizes(19, 100),
         test_sizes=_sizes(20, 40, 80, 120),
-        recipe=Recipe(sequences=48_000, batch_size=16, learning_rate=3e-3),
+        recipe=Recipe(sequences=32_000, batch_size=16, learning_rate=3e-3),
     ),
     "reverse": Task(
         sequences.reverse,
@@ -49,15 +61,16 @@ TASKS: dict[TaskName, Task] = {
         training_sizes=_sizes(*range(1, 21)),
         validation_sizes=_sizes(19, 30),
         test_sizes=_sizes(20, 40),
-        recipe=Recipe(sequences=48_000, batch_size=16, learning_rate=3e-3),
+        recipe=Recipe(sequences=64_000, batch_size=16, learning_rate=3e-3),
     ),
     "repeat-copy": Task(
         sequences.repeat_copy,
         "length x repeats",
-        training_sizes=list(product(range(1, 11), range(1, sequences.MOST_REPEATS + 1))),
+        training_sizes=_LENGTHS_AND_REPEATS,
+        curriculum=_LENGTHS_AND_REPEATS,
         validation_sizes=[(2, 9), (9, 2), (6, 6), (9, 10)],
         test_sizes=[(10, 10), (20, 10), (10, 20)],
-        recipe=Recipe(sequences=160_000, batch_size=16, learning_rate=3e-3),
+        recipe=Recipe(sequences=96_000, batch_size=16, learning_rate=5e-3),
     ),
     "recall": Task(
         sequences.recall,
@@ -65,7 +78,7 @@ TASKS: dict[TaskName, Task] = {
         training_sizes=_sizes(*range(2, 7)),
         validation_sizes=_sizes(5, 9),
         test_sizes=_sizes(6, 12),
-        recipe=Recipe(sequences=160_000, batch_size=16, learning_rate=3e-3),
+        recipe=Recipe(sequences=64_000, batch_size=16, learning_rate=3e-3),
     ),
     "ngrams": Task(
         sequences.ngrams,
@@ -73,7 +86,8 @@ TASKS: dict[TaskName, Task] = {
         training_sizes=_sizes(200),
         validation_sizes=_sizes(200),
         test_sizes=_sizes(200),
-        recipe=Recipe(sequences=80_000, batch_size=16, learning_rate=3e-3),
+        recipe=Recipe(sequences=48_000, batch_size=16, learning_rate=5e-3),
+        lookup_table=True,
         optimum=sequences.optimal_ngram_logits,
     ),
     "sort": Task(
@@ -82,8 +96,9 @@ TASKS: dict[TaskName, Task] = {
         training_sizes=_sizes(20),
         validation_sizes=_sizes(20),
         test_sizes=_sizes(20),
-        recipe=Recipe(sequences=160_000, batch_size=16, learning_rate=3e-3),
-        layers=2,
-        heads=5,
+        recipe=Recipe(sequences=240_000, batch_size=16, learning_rate=5e-3),
+        curriculum=_sizes(*range(3, 21)),
+        heads=2,
+        lookup_table=True,
     ),
 }

@@ -55,8 +55,8 @@ class Settings:
     centre: Annotated[bool, Option(help="Centre and scale each drawing by its ink.")] = True
     wipe: Annotated[bool, Option(help="Wipe the memory between episodes.")] = True
     episodes: Annotated[int, Option(min=1, help="How many to train on.")] = 100_000
-    batch_size: Annotated[int, BATCH_SIZE] = 16
-    learning_rate: Annotated[float, LEARNING_RATE] = 2e-3
+    batch_size: Annotated[int, BATCH_SIZE] = 32
+    learning_rate: Annotated[float, LEARNING_RATE] = 3e-3
     seed: Seed = 0
     test_episodes: Annotated[int, Option(min=1, help="How many to test on.")] = field(
         default=2000, compare=False

@@ -41,7 +41,7 @@ class Settings:
         list[ModelName] | None, Option(help="Which to train. Repeatable.", show_default="all")
     ] = field(default=None, compare=False)
     bidirectional: Annotated[bool, Option(help="Read each sentence both ways.")] = True
-    epochs: Annotated[int, Option(min=1, help="Passes over the training sentences.")] = 12
+    epochs: Annotated[int, Option(min=1, help="Passes over the training sentences.")] = 8
     batch_size: Annotated[int, BATCH_SIZE] = 64
     learning_rate: Annotated[float, LEARNING_RATE] = 5e-3
     seed: Seed = 0
