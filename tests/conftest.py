@@ -33,6 +33,16 @@ elif INTERPRETED:
     importlib.import_module("tests.gpu.interpreter").install()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--shard", default="0/1", help="I/N: run every N-th test, from the I-th")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    index, count = map(int, config.getoption("shard").split("/"))
+    items[:] = items[index::count]
+
+
 @pytest.fixture(params=["numba", TRITON])
 def backend(request):
     return request.param

@@ -18,11 +18,6 @@ TINY_TILING = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
-
-
 @pytest.fixture
 def poisoned_buffers(monkeypatch):
     """New buffers hold NaN, so that loading what was never stored shows."""

@@ -1,6 +1,8 @@
 """Patches to Triton's interpreter: a bounds guard on every launch, and a tap for other checks."""
 
 import contextlib
+import dataclasses
+import warnings
 
 import numpy as np
 import torch
@@ -33,6 +35,9 @@ def install():
     _guard_accesses()
     _allow_run_time_ranges()
     _patch_language_once_per_launch()
+    # It computes overflow checks, at several times the cost of the sum, and then ignores them.
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
 
 
 def _tensors_in(arguments):
@@ -113,7 +118,9 @@ def _patch_language_once_per_launch():
 
     def quiet_launch(self, *args, **kwargs):
         patched_modules.clear()
-        with np.errstate(all="ignore"):  # as on a GPU, where masked lanes may overflow unseen
+        # As on a GPU, masked lanes may overflow unseen, and a NaN is no cause for a warning.
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "All-NaN")
             return launch(self, *args, **kwargs)
 
     interpreter.InterpretedFunction.__call__ = call_without_patching

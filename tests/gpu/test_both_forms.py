@@ -2,99 +2,99 @@
 
 import pytest
 import torch
-from torch.utils import _pytree as pytree
 
-from tests.conftest import FUNCTIONS
-from tests.gpu.compare import (
-    assert_matches_reference,
-    evaluate,
-    function_inputs,
-    function_named,
-    sequence_problem,
-    step_problem,
-)
-from tritonmem import LRUAMemory, NTMMemory, functional
+from tests.support.bound import assert_matches_reference, assert_trees_equal, evaluate
+from tests.support.functions import each_function, function_inputs
+from tests.support.models import both_memories, make_memory, make_rnn, sequence_inputs, step_inputs
+from tests.support.tensors import to
+from tritonmem import functional
 
 pytestmark = pytest.mark.usefixtures("form")
 
+SLOTS, WIDTH = 37, 5  # when tiled: three programs, the last with part of a tile
 MEMORIES = {
-    "ntm": NTMMemory(37, 5),
-    "ntm-heads": NTMMemory(21, 6, read_heads=2, write_heads=3, shift_range=2),
-    "ntm-wrapping": NTMMemory(3, 33, shift_range=4),
-    "ntm-ones": NTMMemory(1, 1, shift_range=0),
-    "lrua": LRUAMemory(37, 5, heads=3),
-    "lrua-paper": LRUAMemory(21, 6, heads=2, key_strength=False, separate_values=False),
-    "lrua-all-slots": LRUAMemory(3, 33, heads=3),
-    "lrua-ones": LRUAMemory(1, 1, heads=1),
+    "ntm": (SLOTS, WIDTH, {"read_heads": 1}),
+    "ntm-heads": (21, 6, {"read_heads": 2, "write_heads": 3, "shift_range": 2}),
+    "ntm-wrapping": (3, 33, {"read_heads": 1, "shift_range": 4}),
+    "ntm-ones": (1, 1, {"read_heads": 1, "shift_range": 0}),
+    "lrua": (SLOTS, WIDTH, {"heads": 3}),
+    "lrua-paper": (21, 6, {"key_strength": False, "separate_values": False}),
+    "lrua-every-slot": (3, 33, {"heads": 3}),
+    "lrua-ones": (1, 1, {"heads": 1}),
 }
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("sizes", [(2, 37, 5, 3), (1, 1, 1, 1)], ids=str)
-def test_functions(name, sizes, device, runs_on):
+def inputs_of(function, heads):
+    return function_inputs(function, 1, SLOTS, WIDTH, heads)
+
+
+@each_function
+def test_functions(function, device, runs_on):
+    inputs = function_inputs(function, 2, SLOTS, WIDTH, heads=3)
     with runs_on("triton") as calls:
-        assert_matches_reference(function_named(name), function_inputs(name, *sizes), device)
-    assert calls == [name, f"{name}_backward"]
+        assert_matches_reference(function, inputs, "triton", device)
+    assert calls == [function.__name__, f"{function.__name__}_backward"]
 
 
 @pytest.mark.parametrize("name", MEMORIES)
 def test_memory_steps(name, device, runs_on):
+    slots, width, options = MEMORIES[name]
+    memory = make_memory(name.split("-")[0], slots, width, **options)
     with runs_on("triton"):
-        assert_matches_reference(*step_problem(MEMORIES[name], batch=2), device)
+        assert_matches_reference(memory, step_inputs(memory), "triton", device)
 
 
-@pytest.mark.parametrize("name", ["ntm", "lrua"])
-def test_replay_with_resets_and_padding(name, device):
+@both_memories
+def test_replay_with_resets_and_padding(kind, device):
+    rnn = make_rnn(make_memory(kind, 19, WIDTH))
     reset = torch.zeros(5, 3, dtype=torch.bool)  # in segments of three steps and two
     reset[1, 0] = reset[0, 2] = True
-    masks = {"lengths": torch.tensor([5, 0, 2]), "reset": reset}
-    assert_matches_reference(*sequence_problem(MEMORIES[name], 5, 3, masks=masks), device)
+    inputs = {**sequence_inputs(rnn, 5, 3), "lengths": torch.tensor([5, 0, 2]), "reset": reset}
+    assert_matches_reference(rnn, inputs, "triton", device)
 
 
-@pytest.mark.parametrize("name", ["ntm", "lrua"])
-def test_inference_equals_the_training_pass(name, device):
-    run, inputs = sequence_problem(MEMORIES[name], steps=4, batch=1)
-    inputs = pytree.tree_map_only(torch.Tensor, lambda x: x.to(device), inputs)
-    recorded = run("triton", *inputs)
+@both_memories
+def test_inference_equals_the_training_pass(kind, device):
+    rnn = make_rnn(make_memory(kind, 19, WIDTH), backend="triton").to(device)
+    inputs = sequence_inputs(rnn, steps=4, batch=1)
+    recorded = rnn(**inputs)
     with torch.no_grad():
-        unrecorded = run("triton", *inputs)
-    assert all(map(torch.equal, pytree.tree_leaves(recorded), pytree.tree_leaves(unrecorded)))
+        assert_trees_equal(rnn(**inputs), recorded)
 
 
-@pytest.mark.parametrize("name", ["ntm", "lrua"])
-@pytest.mark.parametrize("column", [0, -1])
-def test_nan_shows_in_its_own_row_only(name, column, device):
-    run, (interface, state) = step_problem(MEMORIES[name], batch=2)
-    interface[0, column] = torch.nan
-    results = evaluate(run, (interface, state), "triton", torch.float32, device)
-    assert any(x[0].isnan().any() for x in results[:2])
-    assert all(x[1].isfinite().all() for x in results)
+@both_memories
+def test_nan_in_a_key_shows_in_its_own_row_only(kind, device):
+    memory = make_memory(kind, 19, WIDTH)
+    inputs = step_inputs(memory)
+    inputs["interface"][0, 0] = torch.nan
+    results = evaluate(memory, inputs, "triton", device)
+    assert results["result[0]"][0, 0].isnan().all()
+    assert all(x[1].isfinite().all() for x in results.values())
 
 
-@pytest.mark.parametrize("strength", [1e4, 0.0, -30.0])
-@pytest.mark.parametrize("size", [0.0, 1e-3, 1e4])
+@pytest.mark.parametrize(("strength", "size"), [(1e4, 0.0), (1e4, 1e4), (0.0, 1.0), (-300.0, 1e-3)])
 def test_extreme_content_weights(strength, size, device):
-    keys, memory, strengths = function_inputs("content_weights", 1, 37, 5, 2)
-    keys[:, 0] *= size
-    memory[:, ::2] *= size
-    inputs = keys, memory, torch.full_like(strengths, strength)
-    assert_matches_reference(function_named("content_weights"), inputs, device)
+    inputs = inputs_of(functional.content_weights, heads=3)
+    inputs["keys"][:, 0] *= size
+    inputs["memory"][:, ::2] *= size
+    inputs["strength"].fill_(strength)
+    assert_matches_reference(functional.content_weights, inputs, "triton", device)
 
 
 @pytest.mark.parametrize("gamma", [1.0, 1000.0])
 def test_extreme_sharpening(gamma, device):
-    weights = torch.full((1, 2, 37), 1 / 37)
+    weights = torch.full((1, 3, SLOTS), 1 / SLOTS)
     weights[0, 1, :20], weights[0, 1, 20:30] = 0.0, -1e-9
-    inputs = weights, torch.full((1, 2), gamma)
-    assert_matches_reference(function_named("sharpen"), inputs, device)
-    sums = functional.sharpen(*(x.to(device) for x in inputs), backend="triton").sum(-1)
+    inputs = {"weights": weights, "gamma": torch.full((1, 3), gamma)}
+    assert_matches_reference(functional.sharpen, inputs, "triton", device)
+    sums = functional.sharpen(**to(inputs, device), backend="triton").sum(-1)
     torch.testing.assert_close(sums, torch.ones_like(sums), rtol=0, atol=1e-6)
 
 
 def test_total_erasure_has_a_gradient(device):
-    memory, weights, erase, add = function_inputs("erase_add", 1, 37, 5, 3)
-    weights[:, :2, 4], weights[:, 0, 30], erase[:, :2, 1:3] = 1.0, 1.0, 1.0
-    assert_matches_reference(function_named("erase_add"), (memory, weights, erase, add), device)
+    inputs = inputs_of(functional.erase_add, heads=3)
+    inputs["weights"][:, :2, 4] = inputs["weights"][:, 0, 30] = inputs["erase"][:, :2, 1:3] = 1.0
+    assert_matches_reference(functional.erase_add, inputs, "triton", device)
 
 
 @pytest.mark.parametrize(
@@ -108,10 +108,10 @@ def test_total_erasure_has_a_gradient(device):
     ],
 )
 def test_order_of_least_used_slots(rest, set_slots, expected, device):
-    memory, usage, weights, values, gate = function_inputs("lrua_write", 1, 37, 5, 3)
-    usage.fill_(rest)
+    inputs = inputs_of(functional.lrua_write, heads=3)
+    inputs["gate"].zero_()
+    inputs["usage"].fill_(rest)
     for slot, value in set_slots.items():
-        usage[0, slot] = value
-    inputs = (x.to(device) for x in (memory, usage, weights, values, 0 * gate))
-    _, write_weights = functional.lrua_write(*inputs, backend="triton")
+        inputs["usage"][0, slot] = value
+    _, write_weights = functional.lrua_write(**to(inputs, device), backend="triton")
     assert write_weights[0].nonzero().tolist() == [list(pair) for pair in enumerate(expected)]

@@ -47,7 +47,9 @@ class Record(NamedTuple):
     choices: Tensor  # [T,B,choices]
     controls: Tensor  # [T,B,interface_size]
     weights: Tensor  # [T+1,B,H,N]: those that each step starts from, then the last
-    checkpoints: Tensor  # [segments−1,B,N,W]: the memory at the start of all segments but the first
+    # The memory at the start of all segments but the first. [segments−1,B,N,W] is kept flat, or
+    # torch.compile would treat the lengths with a single checkpoint as a special case.
+    checkpoints: Tensor
 
 
 class Step(NamedTuple):
@@ -112,7 +114,7 @@ def empty_record(
         interface.new_empty(steps, batch, choices, dtype=torch.int64),
         interface.new_empty(kept_steps, batch, size),
         interface.new_empty(kept_steps + 1, batch, heads, slots),
-        interface.new_empty(checkpoints, batch, slots, width),
+        interface.new_empty(checkpoints * batch * slots * width),
     ]
 
 
@@ -127,13 +129,14 @@ class Run:
         self.steps = len(interface)
         self.segment_length = contract.segment_length(self.steps)
         self.grid = memory_grid(contents, self.record.weights.shape[2])
+        self.checkpoints = self.record.checkpoints.numel() // contents.numel()
         self.interface = interface
         self.history = modes, self.record.controls, self.record.weights
 
     def checkpoint(self, t: int) -> tuple[Tensor, int] | None:
         """The memory that step `t` starts from, if it is kept."""
         segment, offset = divmod(t, self.segment_length)
-        if offset or segment > self.record.checkpoints.shape[0]:
+        if offset or segment > self.checkpoints:
             return None
         return (self.record.checkpoints, segment - 1) if t else (self.initial_contents, 0)
 

@@ -1,0 +1,127 @@
+"""Measurements under the stand-in driver, for a process in which Triton does not interpret."""
+
+import copy
+import re
+import weakref
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.gpu import stand_in
+from tests.gpu.workloads import MEMORIES, model, run_controllers, run_functions, train
+
+# Tensor cores would round to TF32, and atomics would add in any order.
+FORBIDDEN_INSTRUCTIONS = re.compile(r"\b(H\w*MMA|ATOM\w*|REDG?)\.")
+
+
+class TorchWork(TorchDispatchMode):
+    """Counts torch's own kernels and its live bytes, inside tritonmem's ops too."""
+
+    def __init__(self):
+        super().__init__()
+        self.launches, self.live_bytes, self.peak_bytes = [], 0, 0
+        self.storages = weakref.WeakSet()
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if op.namespace == "tritonmem":
+            with self:
+                return op._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        self.storages.update(storages_in((args, kwargs)))
+        results = op(*args, **kwargs)
+        if not (op.is_view or "empty" in op.name()):
+            self.launches.append(op.name())
+        for storage in storages_in(results):
+            if storage not in self.storages:
+                self.storages.add(storage)
+                self.grow(storage.nbytes())
+                weakref.finalize(storage, self.grow, -storage.nbytes())
+        return results
+
+    def grow(self, size):
+        self.live_bytes += size
+        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+
+
+def storages_in(tree):
+    return [x.untyped_storage() for x in pytree.tree_leaves(tree) if isinstance(x, torch.Tensor)]
+
+
+def compile_everything(target, thorough):
+    """The kernels compiled, and the most shared memory that any takes."""
+    driver = stand_in.activate(target)
+    run_controllers()
+    run_functions(2, 128, 20, 2, 3)
+    names = ["copy", "omniglot", "ntm-large", "lrua-large"]
+    if thorough:
+        run_functions(1, 1, 1, 1, 1)
+        run_functions(2, 2**22, 1024, 32, 17)
+        names += ["ntm-ones", "lrua-ones", "ntm-limits", "lrua-limits"]
+    for name in names:
+        train(model(name), masked=True)
+    kernels = sorted({binary.name for binary in driver.binaries})
+    return kernels, max(binary.shared_memory for binary in driver.binaries)
+
+
+def launches_per_step(driver, rnn, steps=20):
+    """Triton's and torch's together, without those that a call makes only once."""
+
+    def launches(steps):
+        driver.launches.clear()
+        with TorchWork() as work:
+            train(rnn, steps)
+        return len(driver.launches) + len(work.launches)
+
+    return (launches(2 * steps) - launches(steps)) / steps
+
+
+def measure_training(cases):
+    """For each (memory, batch, steps), the figures of a training step on sm_90."""
+    figures = {}
+    for name, batch, steps in cases:
+        driver, rnn = stand_in.activate("sm_90"), model(name)
+        with TorchWork() as work:
+            train(rnn, steps, batch)
+        cubins = [binary.code for binary in driver.binaries]
+        registers, stack = zip(*map(stand_in.registers_and_stack, cubins), strict=True)
+        code = "".join(stand_in.dump(cubin, "-sass") for cubin in cubins)
+        figures[name] = {
+            "launches_per_step": launches_per_step(driver, rnn),
+            "peak_bytes": work.peak_bytes,
+            "memory_bytes": 4 * batch * MEMORIES[name].slots * MEMORIES[name].width,
+            "registers": max(registers),
+            "spilled_bytes": max(stack),
+            "forbidden_instructions": FORBIDDEN_INSTRUCTIONS.findall(code),
+        }
+    return figures
+
+
+def compilations_for_new_sizes(names, sizes):
+    """The kernels that a first training step compiles, and those that the `sizes` then add."""
+    driver = stand_in.activate("sm_90")
+
+    def compiled_by(all_sizes):
+        driver.binaries.clear()
+        for name in names:
+            for steps, batch in all_sizes:
+                train(model(name, hidden_size=7), steps, batch, masked=True)
+        return [binary.name for binary in driver.binaries]
+
+    return compiled_by([(3, 2)]), compiled_by(sizes)
+
+
+def launches_of_lone_steps(names):
+    return list(map(launches_of_a_lone_step, names))
+
+
+def launches_of_a_lone_step(name):
+    """Triton's launches, and torch's other than zeros, for a memory's step forward and back."""
+    driver, memory = stand_in.activate("sm_90"), copy.copy(MEMORIES[name])
+    memory.backend = "triton"
+    interface = torch.empty(2, memory.interface_size, device="meta", requires_grad=True)
+    state = memory.initial_state(2, "meta")
+    with TorchWork() as work:
+        outputs = [x for x in pytree.tree_leaves(memory(interface, state)) if x.requires_grad]
+        torch.autograd.grad(outputs, interface, [torch.empty_like(x) for x in outputs])
+    return driver.launches, [name for name in work.launches if "zeros" not in name]

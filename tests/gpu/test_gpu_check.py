@@ -1,0 +1,43 @@
+"""How gpu-check reports. `--rehearse` tries its commands."""
+
+import json
+import sys
+
+import pytest
+import torch
+
+from bench import gpu_check
+from bench.gpu_check import Check
+
+
+def python(name, code, **options):
+    return Check(name, (sys.executable, "-c", code), **options)
+
+
+def test_it_refuses_to_run_without_a_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match="needs a GPU"):
+        gpu_check.main(tmp_path / "results.json")
+
+
+def test_it_goes_on_after_failures_and_names_them(tmp_path, monkeypatch):
+    checks = [
+        python("broken", "raise SystemExit('the reason')"),
+        python("unreadable", "", read=lambda: {}["wrong_bits"]),
+    ]
+    monkeypatch.setattr(gpu_check, "pytest_checks", lambda *_: checks)
+    monkeypatch.setattr(gpu_check, "sanitizer_checks", lambda *_: [])
+    monkeypatch.setattr(gpu_check, "copy_check", lambda *_: python("copy", ""))
+    last = python("benchmarks", "", read=lambda: {"figure": 1})
+    monkeypatch.setattr(gpu_check, "benchmark_check", lambda *_: last)
+    with pytest.raises(SystemExit, match=r"Failed: broken, unreadable$"):
+        gpu_check.main(tmp_path / "results.json", rehearse=True)
+    report = json.loads((tmp_path / "results.json").read_text())
+    assert report["versions"]["torch"] == torch.__version__
+    assert report["checks"]["broken"]["output"] == ["the reason"]
+    assert report["checks"]["benchmarks"]["figure"] == 1
+
+
+def test_a_check_that_hangs_is_stopped():
+    hanging = python("hanging", "import threading; threading.Event().wait()")
+    assert gpu_check.run(hanging, {}, seconds=0.1)["status"] == "timed out"
