@@ -8,11 +8,23 @@ from torch import Tensor, nn
 from tritonmem.checks import check_tensor
 from tritonmem.precision import cast, compute_dtype, without_autocast
 from tritonmem.reference import controller as definition
+from tritonmem.scan.arguments import Layout
 from tritonmem_kernels.contract import GRU, LSTM, RELU, TANH
 
-# name: (gates per unit, state tensors per layer)
-CONTROLLERS = {"lstm": (4, 2), "gru": (3, 1), "rnn": (1, 1), "feedforward": (1, 0)}
+CONTROLLERS = {"lstm": 2, "gru": 1, "rnn": 1, "feedforward": 0}  # state tensors per layer
 NONLINEARITIES = {"tanh": TANH, "relu": RELU}
+
+
+def weight_shapes(layout: Layout, input_size: int, hidden_size: int) -> dict[str, tuple[int, ...]]:
+    rows = {LSTM: 4, GRU: 3}.get(layout.cell, 1) * hidden_size
+    shapes: dict[str, tuple[int, ...]] = {}
+    for depth in range(layout.num_layers):
+        columns = {"ih": hidden_size if depth else input_size}
+        if layout.states_per_layer:
+            columns["hh"] = hidden_size
+        shapes |= {f"weight_{side}_l{depth}": (rows, size) for side, size in columns.items()}
+        shapes |= {f"bias_{side}_l{depth}": (rows,) for side in columns}
+    return shapes
 
 
 class BuiltinController(nn.Module):
@@ -32,24 +44,12 @@ class BuiltinController(nn.Module):
         self.name, self.input_size, self.hidden_size = name, input_size, hidden_size
         self.num_layers, self.dropout = num_layers, dropout
         self.cell = {"lstm": LSTM, "gru": GRU}.get(name, NONLINEARITIES[nonlinearity])
-        gates, self.states_per_layer = CONTROLLERS[name]
-        rows = gates * hidden_size
-        self.weight_names: list[str] = []
-        self.weight_shapes: list[tuple[int, ...]] = []
-        for depth in range(num_layers):
-            shapes = {
-                "weight_ih": (rows, hidden_size if depth else input_size),
-                "weight_hh": (rows, hidden_size),
-                "bias_ih": (rows,),
-                "bias_hh": (rows,),
-            }
-            for stem, shape in shapes.items():
-                if self.states_per_layer or stem.endswith("ih"):
-                    self.weight_names.append(f"{stem}_l{depth}")
-                    self.weight_shapes.append(shape)
-                    setattr(
-                        self, self.weight_names[-1], nn.Parameter(torch.empty(shape, **factory))
-                    )
+        self.states_per_layer = CONTROLLERS[name]
+        self.layout = Layout(self.cell, num_layers, self.states_per_layer)
+        shapes = weight_shapes(self.layout, input_size, hidden_size)
+        self.weight_names, self.weight_shapes = list(shapes), list(shapes.values())
+        for weight_name, shape in shapes.items():
+            setattr(self, weight_name, nn.Parameter(torch.empty(shape, **factory)))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -18,16 +18,22 @@ def is_stock_memory(memory: Memory) -> bool:
     return _is_stock(memory, Memory) and type(memory).initial_state is Memory.initial_state
 
 
+def has_stock_modules(controller: Any, interface: Any, memory: Memory | None, output: Any) -> bool:
+    return (
+        _is_stock(controller, BuiltinController)
+        and _is_stock(output, nn.Linear)
+        and (memory is None or (is_stock_memory(memory) and _is_stock(interface, nn.Linear)))
+    )
+
+
 def scan_weights(model: Any, memory: Memory | None, device: torch.device) -> list[Any] | None:
     """The weights in the scan's order, or None if the scan cannot run this model."""
     controller, interface, output = model.controller, model.interface, model.output
-    if not (_is_stock(controller, BuiltinController) and _is_stock(output, nn.Linear)):
+    if not has_stock_modules(controller, interface, memory, output):
         return None
     hidden_size, read_size = controller.hidden_size, 0 if memory is None else memory.read_size
     weights, shapes = controller.weights(), list(controller.weight_shapes)
     if memory is not None:
-        if not (is_stock_memory(memory) and _is_stock(interface, nn.Linear)):
-            return None
         weights += [interface.weight, interface.bias]
         shapes += [(memory.interface_size, hidden_size), (memory.interface_size,)]
     weights += [output.weight, output.bias]

@@ -241,6 +241,16 @@ class _Node(torch.autograd.Function):
         return None, *(next(remaining) if wanted else None for wanted in needed)
 
 
+def is_intercepted() -> bool:
+    """Whether anything traces or transforms the running code."""
+    return (
+        torch.compiler.is_compiling()
+        or _transform_is_active()
+        or torch._C._is_tracing()
+        or torch._C._len_torch_dispatch_stack() > 0
+    )
+
+
 def _transform_is_active() -> bool:
     """Under `torch.func` or forward-mode AD, where an opaque op would give a silent zero."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from tritonmem import stepwise
+from tritonmem import stepwise, streaming
 from tritonmem.backends import check_backend, choose_backend
 from tritonmem.checks import (
     FLOAT_DTYPES,
@@ -22,7 +22,7 @@ from tritonmem.fusion import is_stock_memory, scan_weights
 from tritonmem.memory import Memory
 from tritonmem.modes import reset_modes
 from tritonmem.precision import autocast_dtype, cast, compute_dtype
-from tritonmem.scan.arguments import Layout, flatten_state, parse_state
+from tritonmem.scan.arguments import flatten_state, parse_state
 from tritonmem.scan.op import BARE_SCAN
 from tritonmem.sequences import Batch
 from tritonmem.state import RNNState, Trace
@@ -164,6 +164,8 @@ class MemoryAugmentedRNN(nn.Module):
         self, input: Tensor, state: RNNState | None = None, *, reset: Tensor | None = None
     ) -> tuple[Tensor, RNNState]:
         """Take one step: `[B,input_size]` → `[B,output_size]` and the new state; `reset [B]`."""
+        if state is not None and (result := streaming.step(self, input, state, reset)):
+            return result
         dtypes, device = self._accepted_input()
         check_tensor("input", input, ("B", self.input_size), dtypes, device)
         mode = reset_modes(reset, input.shape[:1], device)
@@ -296,7 +298,7 @@ def _scan(
     weights = [x if x is None else cast(x, dtype) for x in weights]
     dropout = controller.draw_dropout(input.shape[0], state[1])
 
-    layout = Layout(controller.cell, controller.num_layers, controller.states_per_layer)
+    layout = controller.layout
     inputs = [cast(input, dtype), modes, dropout, *weights, *flatten_state(*state)]
     if memory is None:
         output, *final = BARE_SCAN(inputs, layout, backend)

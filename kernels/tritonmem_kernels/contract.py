@@ -27,6 +27,7 @@ The module `scan` has
     new_empty(like, shape)                    a large buffer
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -79,6 +80,8 @@ class Product(NamedTuple):
 
 def segment_length(steps: int) -> int:
     """Steps between saved copies of the memory. Symbolic, so new lengths do not recompile."""
+    if type(steps) is int:
+        return math.isqrt(steps) + 1
     return torch.sym_int(torch.sym_sqrt(steps)) + 1
 
 

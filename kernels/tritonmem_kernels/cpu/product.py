@@ -17,8 +17,9 @@ from tritonmem_kernels.cpu.runtime.pool import new_empty
 from tritonmem_kernels.cpu.runtime.threads import count_parts
 from tritonmem_kernels.cpu.simd.access import load, store
 from tritonmem_kernels.cpu.simd.contractions import AT_ONCE, add_projections
+from tritonmem_kernels.cpu.simd.rows import inner
 from tritonmem_kernels.cpu.simd.tiles import count_tiles, load_tile
-from tritonmem_kernels.cpu.simd.vector import LANES
+from tritonmem_kernels.cpu.simd.vector import LANES, splat, total
 
 _TILE = Scratch(128, LANES)  # stays in the first-level cache while the left side streams past
 _PACKING_WORK = 8  # per number
@@ -29,6 +30,26 @@ _NO_BIAS = torch.zeros(1, dtype=torch.float32, device="cpu")
 def product(out: Array, x: Array, tiles: Array) -> None:
     for index in range(len(tiles)):
         add_projections(out, index * LANES, x, tiles[index])
+
+
+@device
+def add_linear(out: Array, x: Array, weight: Array, bias: Array) -> None:
+    """`out += weight @ x + bias` for one row `x`, for which packing would not pay."""
+    grouped = len(weight) - len(weight) % AT_ONCE
+    for i in range(0, grouped, AT_ONCE):
+        a = b = c = d = splat(0.0)
+        for k in range(0, len(x), LANES):
+            part = load(x, k)
+            a += part * load(weight[i], k)
+            b += part * load(weight[i + 1], k)
+            c += part * load(weight[i + 2], k)
+            d += part * load(weight[i + 3], k)
+        out[i] += total(a) + bias[i]
+        out[i + 1] += total(b) + bias[i + 1]
+        out[i + 2] += total(c) + bias[i + 2]
+        out[i + 3] += total(d) + bias[i + 3]
+    for i in range(grouped, len(weight)):
+        out[i] += inner(x, weight[i]) + bias[i]
 
 
 @Kernel

@@ -4,7 +4,7 @@ A thread takes a group of batch rows through the whole sequence, with their memo
 its scratch. Below, `b` is a row of the batch and `member` its place in the group.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -47,6 +47,9 @@ def allocate(
 
 class _AnyRun:
     """A memory adds its device functions, and `arguments(group)`, which they are given."""
+
+    step: Callable
+    arguments: Callable[[Any, int], tuple]
 
     def __init__(
         self,

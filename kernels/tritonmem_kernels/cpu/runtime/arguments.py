@@ -38,7 +38,9 @@ def flatten(values: Iterable, words: list[int], scratch_size: int = 0) -> int:
     for value in values:
         kind = type(value)
         if kind is Tensor:
-            words += value.data_ptr(), *value.shape, *value.stride()
+            words.append(value.data_ptr())
+            words += value.shape
+            words += value.stride()
         elif kind is int or kind is bool:
             words.append(value)
         elif kind is Scratch:
@@ -51,7 +53,7 @@ def flatten(values: Iterable, words: list[int], scratch_size: int = 0) -> int:
             flatten(value, words)
         elif kind is float:
             words += struct.unpack("q", struct.pack("d", value))
-        else:  # a Parameter, which is rarer than a plain tensor
+        else:  # a Parameter: `isinstance` would slow down every other case
             words += value.data_ptr(), *value.shape, *value.stride()
     return scratch_size
 

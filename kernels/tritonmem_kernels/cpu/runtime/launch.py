@@ -4,7 +4,7 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
@@ -18,7 +18,7 @@ from tritonmem_kernels.cpu.runtime.jit import OPTIONS, compile_cached, device
 # Touching fresh pages costs more than a pass over a memory, so scratch up to this size is kept.
 KEPT_SCRATCH_FLOATS = 2**25
 
-_HEADER = 4  # words: the items, the threads, the scratch's address and a thread's bytes of it
+_HEADER = 4  # words: the items, the threads, the scratch's address and a thread's floats of it
 _ENTRY = types.void(types.CPointer(types.int64), types.int64)
 _SERIAL_CALL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64)
 _local = threading.local()
@@ -30,7 +30,7 @@ marked_type: Any
 
 
 def _entry(words: Any, part: int) -> None:
-    count, parts, scratch = words[0], words[1], words[2] + part * words[3]
+    count, parts, scratch = words[0], words[1], words[2] + 4 * part * words[3]
     arguments = unflatten(words, _HEADER, scratch, seen_type, marked_type)  # noqa: F821
     for item in range(part * count // parts, (part + 1) * count // parts):
         body(item, *arguments)  # noqa: F821
@@ -48,14 +48,21 @@ class Kernel:
         self.compiled: Any = None
 
     def __call__(self, count: int, work: int, *arguments: Any) -> None:
-        parts = threads.count_parts(count, work)
-        words = [count, parts, 0, 0]
-        scratch_size = flatten(arguments, words)
-        scratch = _scratch(parts * scratch_size)
-        words[2], words[3] = scratch.data_ptr(), 4 * scratch_size
-        packed = struct.pack(f"{len(words)}q", *words)
+        self.run(self.flatten(count, work, arguments))
+
+    def flatten(self, count: int, work: int, arguments: tuple) -> list[int]:
         if self.compiled is None:
             self._compile(arguments)
+        words = [count, work, 0, 0]
+        words[3] = flatten(arguments, words)
+        return words
+
+    def run(self, words: list[int]) -> None:
+        """Complete the header of `words`, and launch."""
+        parts = words[1] = threads.count_parts(words[0], words[1])
+        scratch = _scratch(parts * words[3])
+        words[2] = scratch.data_ptr()
+        packed = struct.pack(f"{len(words)}q", *words)
         if parts == 1 or not threads.run_parts(self.compiled.address, packed, parts):
             for part in range(parts):
                 self.call(packed, part)
@@ -73,6 +80,32 @@ class Kernel:
         )
         self.call = _SERIAL_CALL(compiled.address)
         self.compiled = compiled
+
+
+class PreparedLaunch:
+    """A launch to repeat, with other tensors of the same layout in the place of `stand_ins`."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        count: int,
+        work: int,
+        arguments: tuple,
+        stand_ins: Sequence[torch.Tensor],
+    ) -> None:
+        self.kernel, self.words = kernel, kernel.flatten(count, work, arguments)
+        indices = {tensor.data_ptr(): index for index, tensor in enumerate(stand_ins)}
+        self.places = [
+            (place, indices[word])
+            for place, word in enumerate(self.words)
+            if place >= _HEADER and word in indices
+        ]
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
+        words = self.words.copy()
+        for place, index in self.places:
+            words[place] = tensors[index].data_ptr()
+        self.kernel.run(words)
 
 
 def _scratch(size: int) -> torch.Tensor:
