@@ -1,0 +1,62 @@
+"""Peak memory on the CPU. |M| is the size of one `[B,N,W]` memory."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support.models import both_memories, make_memory, make_rnn, random_input
+from tests.support.process import call_in_fresh_process
+from tritonmem import MemoryAugmentedRNN
+
+STATUS = Path("/proc/self/status")
+MIB = 2**20
+
+pytestmark = pytest.mark.skipif(
+    not (STATUS.exists() and "VmHWM" in STATUS.read_text()), reason="needs Linux's peak memory"
+)
+
+
+def process_bytes(field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", STATUS.read_text())[1])
+
+
+def peak_growth(kind, slots, width, heads, steps, batch, trains):
+    def run(slots, steps):
+        rnn = MemoryAugmentedRNN(
+            3, 100, output_size=8, memory=make_memory(kind, slots, width, **heads)
+        )
+        with torch.set_grad_enabled(trains):
+            output, _ = rnn(random_input(steps, batch))
+        if trains:
+            output.sum().backward()
+
+    torch.set_num_threads(2)
+    run(slots=16, steps=40)  # loads the kernels and starts the threads
+    before = process_bytes("VmRSS")
+    run(slots, steps)
+    return process_bytes("VmHWM") - before
+
+
+def measure(kind, *sizes):
+    # Compiling takes memory too, so the fresh process must find the kernels on disk.
+    make_rnn(kind)(random_input())[0].sum().backward()
+    return call_in_fresh_process(peak_growth, kind, *sizes)
+
+
+@pytest.mark.parametrize(("kind", "heads"), [("ntm", {"read_heads": 1}), ("lrua", {"heads": 4})])
+def test_training_takes_at_most_eighty_memories(kind, heads):
+    one_memory = 2 * 4096 * 64 * 4
+    assert measure(kind, 4096, 64, heads, 256, 2, True) <= 80 * one_memory
+
+
+def test_training_with_65536_slots_fits_in_a_gibibyte():
+    heads = {"read_heads": 4, "write_heads": 4}
+    assert measure("ntm", 65536, 32, heads, 100, 1, True) <= 1024 * MIB
+
+
+@both_memories
+def test_only_the_output_grows_without_gradients(kind):
+    # The input and output take 7 MiB. Keeping just each step's hidden state would take 61 more.
+    assert measure(kind, 64, 8, {}, 20_000, 8, False) <= 30 * MIB
