@@ -1,0 +1,1 @@
+"""Benchmarks: run `pytest bench`. docs/performance.md gives the method."""

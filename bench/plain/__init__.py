@@ -1,0 +1,1 @@
+"""The baselines: the same models in plain array code, written once for PyTorch and JAX."""
