@@ -222,19 +222,20 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        operation, _, settings, backend = ctx.call
+        operation, forward, settings, backend = ctx.call
         needed, tensors = ctx.needs_input_grad[1:], ctx.saved_tensors
         inputs, saved = tensors[: len(needed)], tensors[len(needed) :]
         # An unused memory's gradient must not cost a memory of zeros.
-        grads = [
-            inputs[0].new_zeros(()).expand(shape) if grad is None else grad
+        zero = inputs[0].new_zeros(()) if any(grad is None for grad in given) else inputs[0]
+        grads: Inputs = [
+            zero.expand(shape) if grad is None else grad
             for grad, shape in zip(given, ctx.shapes, strict=True)
         ]
         batched = any(map(torch._C._functorch.is_legacy_batchedtensor, grads))
         if torch.is_grad_enabled() or batched or _transform_is_active():
             found = operation._reference_backward(inputs, settings, saved, grads, needed)
         else:
-            direct = _plain(tensors) and _plain(grads)
+            direct = forward is not operation._forward_op and _plain(grads)
             backward = operation._run_backward if direct else operation._backward_op
             found = backward(inputs, settings, backend, saved, grads, needed)
         remaining = iter(found)

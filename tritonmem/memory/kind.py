@@ -40,7 +40,7 @@ class Kind:
 
     def initial_views(self, settings: Any, batch_size: int, like: Tensor) -> list[Tensor]:
         """The initial state as broadcast views, which take no room."""
-        values = self.definition.initial_values(settings, like.new_zeros(()))
+        values = self.definition.initial_values(settings, like)
         shapes = self.definition.state_shapes(settings).values()
         return [x.expand(batch_size, *shape) for x, shape in zip(values, shapes, strict=True)]
 

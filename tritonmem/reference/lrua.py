@@ -29,9 +29,9 @@ def state_shapes(settings: LRUASettings) -> dict[str, tuple[int, ...]]:
     }
 
 
-def initial_values(settings: LRUASettings, zero: Tensor) -> tuple[Tensor, ...]:
-    """Tensors like `zero` that broadcast to the initial state."""
-    return zero, zero, zero, zero
+def initial_values(settings: LRUASettings, like: Tensor) -> tuple[Tensor, ...]:
+    """Tensors that broadcast to the initial state, with the dtype and device of `like`."""
+    return (like.new_zeros(()),) * 4
 
 
 def step(

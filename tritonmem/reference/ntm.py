@@ -32,10 +32,10 @@ def state_shapes(settings: NTMSettings) -> dict[str, tuple[int, ...]]:
     }
 
 
-def initial_values(settings: NTMSettings, zero: Tensor) -> tuple[Tensor, ...]:
-    """Tensors like `zero` that broadcast to the initial state."""
-    first_slot = (torch.arange(settings.slots, device=zero.device) == 0).to(zero.dtype)
-    return zero + NTM_INITIAL_CONTENTS, first_slot, first_slot
+def initial_values(settings: NTMSettings, like: Tensor) -> tuple[Tensor, ...]:
+    """Tensors that broadcast to the initial state, with the dtype and device of `like`."""
+    first_slot = torch.eye(1, settings.slots, dtype=like.dtype, device=like.device)
+    return like.new_full((), NTM_INITIAL_CONTENTS), first_slot, first_slot
 
 
 def step(

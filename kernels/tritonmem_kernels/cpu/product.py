@@ -22,7 +22,8 @@ from tritonmem_kernels.cpu.simd.tiles import count_tiles, load_tile
 from tritonmem_kernels.cpu.simd.vector import LANES, splat, total
 
 _TILE = Scratch(128, LANES)  # stays in the first-level cache while the left side streams past
-_PACKING_WORK = 8  # per number
+_PACKING_WORK = 2  # per number
+MULTIPLY_ADDS_PER_WORK = 4
 _NO_BIAS = torch.zeros(1, dtype=torch.float32, device="cpu")
 
 
@@ -103,6 +104,6 @@ def multiply(products: Sequence[Product]) -> None:
     items, work = [], 0
     for out, x, weight, bias, adds in products:
         items.append((out, x, weight, _NO_BIAS if bias is None else bias.contiguous(), adds))
-        work += x.numel() * (out.shape[1] + LANES // 2)
+        work += x.numel() * (out.shape[1] + LANES // 2) // MULTIPLY_ADDS_PER_WORK
     parts = count_parts(work, work)
     _multiply(parts, work, parts, items, _TILE)

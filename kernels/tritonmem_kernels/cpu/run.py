@@ -26,7 +26,7 @@ class Run(NamedTuple):
     choices: Array  # [T,B,·]
     controls: Array  # [T,B,interface_size]: the interface after its activations
     weights: Array  # [T+2,B,H,N]: the given weights, those after each step, the initial ones
-    checkpoints: Array  # [·,B,tiles,W,LANES]: the memory before each segment but the first
+    checkpoints: Array  # [segments·B·tiles,W,LANES]: the memory before each segment but the first
     segment_length: int
 
 
@@ -41,7 +41,8 @@ def allocate(
         interface.new_empty((steps, batch, choices), dtype=torch.int64),
         new_empty(interface, (kept, batch, size)),
         new_empty(interface, (kept + 2, batch, heads, slots)),
-        new_empty(interface, (checkpoints, batch, count_tiles(slots), width, LANES)),
+        # One axis for all, as `torch.compile` recompiles when a size leaves 1.
+        new_empty(interface, (checkpoints * batch * count_tiles(slots), width, LANES)),
     ]
 
 
@@ -65,7 +66,7 @@ class _AnyRun:
         choices, controls, weights, checkpoints = record
         self.run = Run(interface, modes, state[0], choices, controls, weights, checkpoints, length)
         self.row_size = settings.slots * settings.width
-        self.row_work = 4 * self.row_size * weights.shape[2]
+        self.row_work = 2 * settings.slots * (settings.width + 16) * (4 + weights.shape[2])
 
 
 class ForwardRun(_AnyRun):
@@ -127,15 +128,21 @@ def copy_memory(target: Array, source: Array) -> None:
 
 
 @inlined
+def _checkpoint(run: Run, t: int, b: int, tiles: Array) -> slice:
+    start = ((t // run.segment_length - 1) * len(run.contents) + b) * len(tiles)
+    return slice(start, start + len(tiles))
+
+
+@inlined
 def save_checkpoint(run: Run, t: int, b: int, tiles: Array) -> None:
     if t and t % run.segment_length == 0 and len(run.checkpoints):
-        copy_memory(run.checkpoints[t // run.segment_length - 1, b], tiles)
+        copy_memory(run.checkpoints[_checkpoint(run, t, b, tiles)], tiles)
 
 
 @inlined
 def load_checkpoint(run: Run, t: int, b: int, tiles: Array) -> None:
     """The memory before step t, which starts a segment."""
     if t:
-        copy_memory(tiles, run.checkpoints[t // run.segment_length - 1, b])
+        copy_memory(tiles, run.checkpoints[_checkpoint(run, t, b, tiles)])
     else:
         load_tiles(tiles, run.contents[b])

@@ -8,7 +8,7 @@ import torch
 
 from tritonmem_kernels import loop
 from tritonmem_kernels.cpu.formulas.cell import cell, cell_backward
-from tritonmem_kernels.cpu.product import multiply, pack, product
+from tritonmem_kernels.cpu.product import MULTIPLY_ADDS_PER_WORK, multiply, pack, product
 from tritonmem_kernels.cpu.runtime.jit import Array, device, inlined
 from tritonmem_kernels.cpu.runtime.launch import Kernel
 from tritonmem_kernels.cpu.runtime.pool import new_empty
@@ -94,7 +94,11 @@ def _launch(
     steps, batch, _ = controller.interface.shape
     weights = controller.interface_weight.numel() + sum(x.weight.numel() for x in controller.layers)
     group = _group_size(batch, weights, 0 if memory is None else memory.row_size)
-    work = steps * batch * (weights + (0 if memory is None else memory.row_work))
+    work = (
+        steps
+        * batch
+        * (weights // MULTIPLY_ADDS_PER_WORK + (0 if memory is None else memory.row_work))
+    )
     arguments = 0 if memory is None else memory.arguments(group)
     whole_scan(-(-batch // group), work, group, controller, *gradients, arguments)
 

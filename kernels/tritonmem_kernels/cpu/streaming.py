@@ -19,8 +19,6 @@ from tritonmem_kernels.cpu.runtime.launch import Kernel, PreparedLaunch
 from tritonmem_kernels.cpu.simd.access import matrix
 from tritonmem_kernels.cpu.simd.rows import copy, fill
 
-_WORK_PER_WEIGHT = 4  # where the scan's products, which share a weight among rows, take 1
-
 
 class Model(NamedTuple):
     cell: int
@@ -91,7 +89,7 @@ def suits(batch: int, weights: int) -> bool:
 def prepare(model: Model, memory: ForwardRun, tensors: Sequence[Tensor]) -> PreparedLaunch:
     """A launch in which `tensors`, of `model` and `memory`, stand in for those of each call."""
     weights = sum(weight.numel() for weight, _ in model.linears)
-    work = memory.batch * (_WORK_PER_WEIGHT * weights + memory.row_work)
+    work = memory.batch * (weights + memory.row_work)
     # A list takes its type from its first item, and a feedforward controller has no state.
     model = model._replace(states=[*model.states, (model.input, model.input)])
     x, features = (Scratch(model.linears[i][0].shape[1]) for i in (0, -1))

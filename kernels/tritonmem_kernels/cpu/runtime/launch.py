@@ -40,7 +40,7 @@ class Kernel:
     """`Kernel(body)(count, work, *arguments)` runs `body(item, *arguments)` for each item.
 
     Arguments are tensors, `Scratch`, numbers, and tuples and lists of these. A tensor's dtype and
-    rank must not change between calls. `work`, roughly the multiply-adds, decides on threads.
+    rank must not change between calls. `work`, in the units of `threads`, decides on threads.
     """
 
     def __init__(self, body: Callable[..., None], variant: str = "") -> None:
