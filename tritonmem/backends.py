@@ -6,6 +6,7 @@ import importlib.util
 from types import ModuleType
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tritonmem.checks import check_choice
 
@@ -42,8 +43,15 @@ def choose_backend(backend: str, device: torch.device, dtype: torch.dtype) -> st
 
 
 @functools.cache
+def import_kernels(name: str) -> ModuleType:
+    # The first use may come while tracing, which would make the module's own tensors fake for good.
+    with _disable_current_modes():
+        return importlib.import_module(name)
+
+
+@functools.cache
 def load_kernels(backend: str) -> ModuleType:
-    return importlib.import_module(_PACKAGES[backend])
+    return import_kernels(_PACKAGES[backend])
 
 
 def kernels_for(backend: str, tensor: torch.Tensor) -> ModuleType:

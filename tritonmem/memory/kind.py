@@ -1,13 +1,12 @@
 """A kind of memory, as the ops see it: by name and settings, with no module at hand."""
 
-import importlib
-import sys
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 from torch import Tensor
 
+from tritonmem.backends import import_kernels
 from tritonmem.reference.interface import field_sizes
 from tritonmem.reference.rnn import masked_step
 
@@ -26,8 +25,7 @@ class Kind:
         self.setting_types = list(settings_type.__annotations__.values())
 
     def kernels(self, backend: ModuleType) -> ModuleType:
-        name = f"{backend.__name__}.{self.name}"
-        return sys.modules.get(name) or importlib.import_module(name)
+        return import_kernels(f"{backend.__name__}.{self.name}")
 
     def interface_size(self, settings: Any) -> int:
         return sum(field_sizes(self.definition.fields(settings)))
