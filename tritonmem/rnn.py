@@ -22,11 +22,11 @@ from tritonmem.fusion import is_stock_memory, scan_weights
 from tritonmem.memory import Memory
 from tritonmem.modes import reset_modes
 from tritonmem.precision import autocast_dtype, cast, compute_dtype
+from tritonmem.reference.rnn import Parts
 from tritonmem.scan.arguments import flatten_state, parse_state
 from tritonmem.scan.op import BARE_SCAN
 from tritonmem.sequences import Batch
 from tritonmem.state import RNNState, Trace
-from tritonmem.stepwise import Parts
 
 
 class MemoryAugmentedRNN(nn.Module):

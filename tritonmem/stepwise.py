@@ -4,7 +4,6 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves
 
@@ -13,9 +12,7 @@ from tritonmem.checks import FLOAT_DTYPES, check_tensor
 from tritonmem.fusion import is_stock_memory
 from tritonmem.memory import Memory
 from tritonmem.precision import cast
-from tritonmem.reference.rnn import masked_step, unroll
-
-Parts = tuple[Any, Tensor, Sequence[Tensor]]  # a state's controller, reads and memory tensors
+from tritonmem.reference.rnn import Parts, masked_step, unroll
 
 
 def check_state(state: Any, initial: Any) -> None:
@@ -61,11 +58,7 @@ def run(
         return memory.step_op([interface, mode, *state], memory.settings, backend)
 
     initial = None if modes is None else controller.initial_state(batch_size)
-    features = []
-    for step in unroll(control, None if memory is None else access, input, state, initial, modes):
-        features.append(step[0])
-        state = step[1]
-    return torch.stack(features), state
+    return unroll(control, None if memory is None else access, input, state, initial, modes)
 
 
 def _call_memory(
@@ -77,7 +70,8 @@ def _call_memory(
         memory.backend = backend
 
     def step(state: Sequence[Tensor]) -> Sequence[Tensor]:
-        return tree_leaves(memory(interface, memory.state_type(*state)))
+        reads, new_state = memory(interface, memory.state_type(*state))
+        return [reads.flatten(1), *tree_leaves(new_state)]
 
     if mode is None:
         return step(state)

@@ -98,6 +98,7 @@ class Memory(nn.Module, Generic[MemoryState]):
             tensors = self.unpack_state("state", state, batch_size, working.dtype, device)
         mode = reset_modes(reset, (batch_size,), device)
         reads, *tensors = self.step_op([working, mode, *tensors], self.settings, backend)
+        reads = reads.view(batch_size, *self.read_shape)
         return cast(reads, interface.dtype), self.state_type(*tensors)
 
     def unpack_state(

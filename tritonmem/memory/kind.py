@@ -50,10 +50,11 @@ class Kind:
         mode: Tensor | None,
         choices: Tensor | None,
     ) -> Sequence[Tensor]:
-        """Return the reads, then the new state."""
+        """Return the reads as `[B,R·W]`, then the new state."""
 
         def step(state: Sequence[Tensor]) -> Sequence[Tensor]:
-            return self.definition.step(settings, interface, state, choices)
+            reads, *new_state = self.definition.step(settings, interface, state, choices)
+            return [reads.flatten(1), *new_state]
 
         if mode is None:
             return step(state)

@@ -30,8 +30,7 @@ class StepOp(Operation):
         module = self.kind.kernels(kernels)
         record = module.allocate_record(settings, interface, keep)
         reads = interface.new_empty(_reads_shape(state))
-        flat_reads = reads.view(1, reads.shape[0], -1)
-        run = module.Forward(settings, state, interface, modes, record, keep, flat_reads)
+        run = module.Forward(settings, state, interface, modes, record, keep, reads.unsqueeze(0))
         kernels.scan.forward(None, run)
         return [reads, *run.final, *(record if keep else ())]
 
@@ -53,7 +52,7 @@ class StepOp(Operation):
             modes,
             saved,
             self.kind.differentiable(grads[1:]),
-            grads[0].contiguous().view(1, interface.shape[1], -1),
+            grads[0].contiguous().unsqueeze(0),
             grad_interface,
         )
         kernels.scan.backward(None, None, run)
@@ -79,6 +78,6 @@ def _as_sequence(inputs: Inputs) -> tuple[Tensor, Tensor | None, Sequence[Tensor
     return interface.contiguous().unsqueeze(0), modes, state
 
 
-def _reads_shape(state: Sequence[Tensor]) -> tuple[int, int, int]:
+def _reads_shape(state: Sequence[Tensor]) -> tuple[int, int]:
     batch, _, width = state[0].shape
-    return batch, state[1].shape[1], width
+    return batch, state[1].shape[1] * width

@@ -1,13 +1,16 @@
 """A controller and a memory, step by step, with padding and resets."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from tritonmem.precision import cast
 from tritonmem_kernels.contract import HOLD, RESET
+
+Parts = tuple[Any, Tensor, Sequence[Tensor]]  # a state's controller, reads and memory tensors
 
 
 def where_rows(rows: Tensor, chosen: Any, other: Any) -> Any:
@@ -34,28 +37,31 @@ def unroll(
     control: Callable[[int, Tensor, Any], tuple[Tensor, Any]],
     access: Callable[[int, Tensor, Sequence[Tensor]], Sequence[Tensor]] | None,
     input: Tensor,
-    state: tuple[Any, Tensor, Sequence[Tensor]],
+    state: Parts,
     initial_controller: Any,
     modes: Tensor | None,
-) -> Iterator[tuple[Tensor, tuple[Any, Tensor, Sequence[Tensor]]]]:
-    """Yield each step's features, for the output layer, and the state after it.
+) -> tuple[Tensor, Parts]:
+    """Return the output layer's input at every step, and the final state.
 
     `control(t, input, state)` is the controller. `access(t, hidden, memory)` is the interface
-    layer and the memory, which applies the step's modes to its own state.
+    layer and the memory, which applies the step's modes to its own state and reads `[B,R·W]`.
     """
-    controller, reads, memory = state
+    controller, reads, memory = state[0], state[1].flatten(1), state[2]
+    all_hidden, all_reads = [], []
     for t, step_input in enumerate(input.unbind()):
         before = controller, reads
         if modes is not None:
             initial = initial_controller, torch.zeros_like(reads)
             controller, reads = where_rows(modes[t] == RESET, initial, before)
 
-        joined = torch.cat([step_input, reads.flatten(1).to(input.dtype)], 1)
+        joined = torch.cat([step_input, cast(reads, input.dtype)], 1)
         hidden, controller = control(t, joined, controller)
         if access is not None:
             reads, *memory = access(t, hidden, memory)
-        features = torch.cat([hidden, reads.flatten(1).to(hidden.dtype)], 1)
+        all_hidden.append(hidden)
+        all_reads.append(reads)
 
         if modes is not None:
             controller, reads = where_rows(modes[t] == HOLD, before, (controller, reads))
-        yield features, (controller, reads, memory)
+    features = torch.cat([torch.stack(all_hidden), torch.stack(all_reads).to(hidden.dtype)], 2)
+    return features, (controller, reads.reshape(state[1].shape).clone(), memory)

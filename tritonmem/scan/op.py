@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from tritonmem.reference import controller
-from tritonmem.reference.rnn import unroll
+from tritonmem.reference.rnn import Parts, unroll
 from tritonmem.registration import Inputs, Operation, Settings
 from tritonmem.scan import passes
 from tritonmem.scan.arguments import Arguments, Layout, flatten_state, parse_state
@@ -51,15 +51,12 @@ class ScanOp(Operation):
             interface, mode = linear(hidden, *arguments.interface), _at(modes, t)
             return kind.reference_step(memory_settings, interface, state, mode, _at(choices, t))
 
-        state = arguments.controller, arguments.reads, arguments.memory
+        state: Parts = arguments.controller, arguments.reads, arguments.memory
         initial = tuple(tuple(torch.zeros_like(x) for x in layer) for layer in state[0])
-        features = []
-        for step in unroll(
+        features, state = unroll(
             control, access if kind else None, arguments.input, state, initial, modes
-        ):
-            features.append(step[0])
-            state = step[1]
-        return [linear(torch.stack(features), *arguments.output), *flatten_state(*state)]
+        )
+        return [linear(features, *arguments.output), *flatten_state(*state)]
 
     def forward(
         self, kernels: ModuleType, inputs: Inputs, settings: Settings, keep: bool

@@ -22,8 +22,7 @@ from tritonmem_kernels.cpu.simd.tiles import count_tiles, load_tile
 from tritonmem_kernels.cpu.simd.vector import LANES, splat, total
 
 _TILE = Scratch(128, LANES)  # stays in the first-level cache while the left side streams past
-_PACKING_WORK = 2  # per number
-MULTIPLY_ADDS_PER_WORK = 4
+MULTIPLY_ADDS_PER_WORK = 8
 _NO_BIAS = torch.zeros(1, dtype=torch.float32, device="cpu")
 
 
@@ -74,7 +73,7 @@ def pack(weights: Sequence[Sequence[Tensor]], backward: bool) -> list[Tensor]:
         depth, columns = (rows, sum(sizes)) if backward else (sum(sizes), rows)
         packed.append(new_empty(weight[0], (count_tiles(columns), depth, LANES)))
         blocks += zip(repeat(packed[-1]), weight, accumulate(sizes, initial=0))
-        work += _PACKING_WORK * depth * columns
+        work += depth * columns
     _pack(max([tiles.shape[0] for tiles in packed]), work, blocks, backward)
     return packed
 

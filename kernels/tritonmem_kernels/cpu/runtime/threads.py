@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from tritonmem_kernels.cpu.runtime.jit import compile_cached
 
-WORK_PER_THREAD = 1_000_000  # in steps on one number; waking a thread for less does not pay
+WORK_PER_THREAD = 500_000  # in steps on one number; waking a thread for less does not pay
 
 # Not every Numba threading layer can be entered twice at once, or used after a fork.
 _pool = threading.Lock()
