@@ -8,6 +8,7 @@ from tests.support.models import (
     any_memory,
     both_memories,
     call_without_slot_order,
+    each_controller,
     make_memory,
     make_rnn,
     masked_inputs,
@@ -17,15 +18,6 @@ from tests.support.models import (
 )
 from tests.support.tensors import each_layout, in_layout, summed, through_sgn
 from tritonmem import MemoryAugmentedRNN
-
-CONTROLLERS = {
-    "lstm": {},
-    "stacked_gru": {"controller": "gru", "num_layers": 2},
-    "relu": {"controller": "rnn", "nonlinearity": "relu"},
-    "stacked_feedforward": {"controller": "feedforward", "num_layers": 2},
-    "own": {"controller": "own"},
-}
-each_controller = pytest.mark.parametrize("options", CONTROLLERS.values(), ids=CONTROLLERS)
 
 
 @both_memories

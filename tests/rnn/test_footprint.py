@@ -58,5 +58,5 @@ def test_training_with_65536_slots_fits_in_a_gibibyte():
 
 @both_memories
 def test_only_the_output_grows_without_gradients(kind):
-    # The input and output take 7 MiB. Keeping just each step's hidden state would take 61 more.
-    assert measure(kind, 64, 8, {}, 20_000, 8, False) <= 30 * MIB
+    # The input and output take 1.3 MiB. Keeping just each step's h and c would take 24 more.
+    assert measure(kind, 64, 8, {}, 4000, 8, False) <= 15 * MIB

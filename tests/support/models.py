@@ -16,6 +16,15 @@ SLOTS, WIDTH, READ_HEADS = 7, 3, 2
 both_memories = pytest.mark.parametrize("kind", ["ntm", "lrua"])
 any_memory = pytest.mark.parametrize("kind", ["ntm", "lrua", None])
 
+_CONTROLLERS = {
+    "lstm": {},
+    "stacked_gru": {"controller": "gru", "num_layers": 2},
+    "relu": {"controller": "rnn", "nonlinearity": "relu"},
+    "stacked_feedforward": {"controller": "feedforward", "num_layers": 2},
+    "own": {"controller": "own"},
+}
+each_controller = pytest.mark.parametrize("options", _CONTROLLERS.values(), ids=_CONTROLLERS)
+
 
 def is_interpreted(backend, device):
     """Triton's interpreter takes a tenth of a second a step, so long cases must shrink."""

@@ -1,0 +1,89 @@
+"""`step` with no gradients, which takes a prepared launch on the CPU, equals the general way."""
+
+import pytest
+import torch
+
+from tests.support.bound import assert_trees_close, assert_trees_equal
+from tests.support.errors import refuses
+from tests.support.models import (
+    both_memories,
+    each_controller,
+    make_memory,
+    make_rnn,
+    sequence_inputs,
+)
+from tests.support.tensors import each_layout, map_floats
+
+
+def one_step(rnn, batch=2):
+    input, state = sequence_inputs(rnn, 1, batch).values()
+    return {"input": input[0], "state": state}
+
+
+def assert_same_without_gradients(rnn, inputs):
+    torch.manual_seed(1)
+    with torch.no_grad():
+        found = rnn.step(**inputs)
+    torch.manual_seed(1)
+    assert_trees_close(found, rnn.step(**inputs))
+
+
+@both_memories
+@each_controller
+@pytest.mark.parametrize("reset", [None, torch.tensor([False, True, False])], ids=["run", "reset"])
+def test_controllers(kind, options, reset):
+    rnn = make_rnn(make_memory(kind, 70, 19), **options)
+    assert_same_without_gradients(rnn, {**one_step(rnn, batch=3), "reset": reset})
+
+
+@each_layout
+def test_layouts(layout):
+    rnn = make_rnn("ntm")
+    assert_same_without_gradients(rnn, map_floats(layout, one_step(rnn)))
+
+
+def test_dropout_in_training_mode():
+    rnn = make_rnn("ntm", num_layers=2, dropout=0.5)
+    assert_same_without_gradients(rnn, one_step(rnn))
+
+
+def test_changes_to_the_model_between_steps_count():
+    rnn = make_rnn("ntm")
+    inputs = one_step(rnn)
+    assert_same_without_gradients(rnn, inputs)
+    rnn.reset_parameters()
+    assert_same_without_gradients(rnn, inputs)
+    rnn.output.register_forward_hook(lambda _, arguments, output: 2 * output)
+    assert_same_without_gradients(rnn, inputs)
+
+
+@both_memories
+@torch.inference_mode()
+def test_later_steps_leave_earlier_results_alone(kind):
+    rnn = make_rnn(kind)
+    input, state = one_step(rnn).values()
+    results = rnn.step(input, state)
+    before = map_floats(torch.clone, (state, results))
+    rnn.step(input, rnn.step(input, results[1])[1])
+    assert_trees_equal((state, results), before)
+
+
+@both_memories
+@torch.no_grad()
+def test_reset_recovers_a_row_from_nan(kind):
+    rnn = make_rnn(kind)
+    input, state = one_step(rnn).values()
+    state = map_floats(lambda x: x.fill_(torch.nan), state)
+    assert_trees_close(rnn.step(input, state, reset=torch.ones(2).bool()), rnn.step(input))
+
+
+@torch.no_grad()
+def test_arguments_are_still_checked():
+    rnn = make_rnn("ntm")
+    input, state = one_step(rnn).values()
+    with refuses(ValueError, "state", "batch size 1", "2"):
+        rnn.step(input[:1], state)
+    with refuses(ValueError, "input", "[B, 3]", "[2, 4]"):
+        rnn.step(torch.zeros(2, 4), state)
+    with refuses(ValueError, "reset", "[2]", "[1]"):
+        rnn.step(input, state, reset=torch.ones(1).bool())
