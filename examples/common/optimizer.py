@@ -17,13 +17,13 @@ class Optimizer:
     The learning rate is constant, and then falls to zero over the second half of the run.
     """
 
-    def __init__(self, model: nn.Module, learning_rate: float, weight_decay: float) -> None:
+    def __init__(self, model: nn.Module, learning_rate: float) -> None:
         self.parameters = list(model.parameters())
         self.learning_rate = learning_rate
         matrices = [x for x in self.parameters if _suits_soap(x)]
         others = [x for x in self.parameters if not _suits_soap(x)]
         self.parts = (
-            Soap(matrices, weight_decay),
+            Soap(matrices),
             torch.optim.Adam(others, betas=(0.9, 0.99), fused=True),
         )
 

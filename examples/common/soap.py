@@ -18,8 +18,8 @@ MOST_ROWS_ROTATED = 450  # more, as in a large LSTM's gates, would cost as much 
 class Soap(torch.optim.Optimizer):
     """For parameters with two or more axes; the later ones count as columns."""
 
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
-        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        super().__init__(parameters, {"lr": 0.0})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -29,7 +29,6 @@ class Soap(torch.optim.Optimizer):
             if not state:
                 state.update(_initial_state(gradient))
             direction = _direction(gradient, state).view(parameter.shape)
-            parameter.mul_(1 - group["lr"] * group["weight_decay"])
             parameter.sub_(direction, alpha=group["lr"])
             _follow_covariance(gradient, state)
 

@@ -39,7 +39,6 @@ class Recipe:
     sequences: int
     batch_size: int
     learning_rate: float
-    weight_decay: float = 0.0
 
     @property
     def steps(self) -> int:
@@ -89,7 +88,7 @@ class _Trainer:
     ) -> None:
         self.run, self.name, self.model = run, name, model
         self.recipe, self.validate = recipe, validate
-        self.optimizer = Optimizer(model, recipe.learning_rate, recipe.weight_decay)
+        self.optimizer = Optimizer(model, recipe.learning_rate)
         self.step = 0
         self.best: dict[str, Any] = {}
         self.history: History = []

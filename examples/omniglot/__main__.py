@@ -27,7 +27,6 @@ from tritonmem import RNNState
 VALIDATION_EPISODES = 200
 EPISODES_AT_ONCE = 20
 FEWEST_CLASSES = 5
-WEIGHT_DECAY = 0.0
 
 
 @dataclass
@@ -70,10 +69,10 @@ class Settings:
         return STRINGS if self.labels == "strings" else Labels(length=1, alphabet=self.classes)
 
     def training_classes(self, progress: float) -> int:
-        """Strings fit any number of classes, so they start few and are all in by 70% of the run."""
+        """Strings fit any number of classes, so they start few and are all in by 85% of the run."""
         if self.labels == "one-hot":
             return self.classes
-        added = round((self.classes - FEWEST_CLASSES) * max(0, progress - 0.3) / 0.4)
+        added = round((self.classes - FEWEST_CLASSES) * (progress - 0.5) / 0.35)
         return min(self.classes, FEWEST_CLASSES + max(0, added))
 
 
@@ -145,9 +144,7 @@ def main(settings: Settings, run: Run) -> None:
     history, pictures = [], {}
     if settings.model != "nearest":
         model = Learner(settings.model, encoder, labels, run.options.backend)
-        recipe = Recipe(
-            settings.episodes, settings.batch_size, settings.learning_rate, WEIGHT_DECAY
-        )
+        recipe = Recipe(settings.episodes, settings.batch_size, settings.learning_rate)
         history = train(run, settings.model, model, recipe, losses, validate)
         pictures["learning"] = learning_curves({settings.model: history}, "% wrong", "linear")
         answer = Player(model, run.device, settings.wipe).answer

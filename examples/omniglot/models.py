@@ -6,18 +6,20 @@ import torch
 from torch import Tensor, nn
 
 from examples.omniglot.encoders import Convolutions, Pixels
-from examples.omniglot.episodes import Episodes, Labels
+from examples.omniglot.episodes import STRINGS, Episodes, Labels
 from tritonmem import LRUAMemory, MemoryAugmentedRNN, NTMMemory, RNNState
 
 ModelName = Literal["mann", "paper-mann", "ntm", "lstm", "feedforward", "nearest"]
 HIDDEN_SIZE = 200
 
 
-def _memory(name: ModelName) -> LRUAMemory | NTMMemory | None:
+def _memory(name: ModelName, labels: Labels) -> LRUAMemory | NTMMemory | None:
+    # Strings take more room in a slot, and come in longer episodes.
+    slots, width = (256, 48) if labels == STRINGS else (128, 40)
     memories: dict[ModelName, LRUAMemory | NTMMemory] = {
-        "mann": LRUAMemory(128, 40, heads=4),
+        "mann": LRUAMemory(slots, width, heads=4),
         "paper-mann": LRUAMemory(128, 40, heads=4, key_strength=False, separate_values=False),
-        "ntm": NTMMemory(128, 40, read_heads=4, write_heads=4),
+        "ntm": NTMMemory(slots, width, read_heads=4, write_heads=4),
     }
     return memories.get(name)
 
@@ -32,7 +34,7 @@ class Learner(nn.Module):
             labels.size + encoder.output_size,
             HIDDEN_SIZE,
             output_size=labels.size,
-            memory=_memory(name),
+            memory=_memory(name, labels),
             controller="feedforward" if name == "feedforward" else "lstm",
             backend=backend,
         )

@@ -29,7 +29,7 @@ class Settings:
     model: Annotated[
         list[ModelName] | None, Option(help="Which to train. Repeatable.", show_default="all")
     ] = field(default=None, compare=False)
-    functions: Annotated[int, Option(min=1, help="How many to train each model on.")] = 100_000
+    functions: Annotated[int, Option(min=1, help="How many to train each model on.")] = 48_000
     batch_size: Annotated[int, BATCH_SIZE] = 16
     learning_rate: Annotated[float, LEARNING_RATE] = 3e-3
     seed: Seed = 0
