@@ -1,0 +1,1 @@
+"""Turning saved runs into docs/performance.md: `python -m bench.report --help`."""
