@@ -38,17 +38,16 @@ from tritonmem_kernels.cpu.run import (
 )
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array, device, inlined
-from tritonmem_kernels.cpu.simd.access import finish_dot, load, matrix, store
+from tritonmem_kernels.cpu.simd.access import load, matrix, store
 from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
 from tritonmem_kernels.cpu.simd.rows import copy, copy_rows, fill, fill_rows
-from tritonmem_kernels.cpu.simd.tiles import (
+from tritonmem_kernels.cpu.simd.sums import (
     clear_sums,
-    count_tiles,
     finish_sums,
-    load_tiles,
-    store_tiles,
+    scratch_for_sums,
 )
-from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES, splat
+from tritonmem_kernels.cpu.simd.tiles import count_tiles, load_tiles, store_tiles
+from tritonmem_kernels.cpu.simd.vector import LANES, splat
 
 
 def allocate_record(settings: LRUASettings, interface: Tensor, keep: bool) -> list[Tensor]:
@@ -164,7 +163,9 @@ def _step(memory: _Forward, t: int, rows: slice) -> None:
             for i in range(len(tiles) - 1, -1, -1):  # the last tiles are still in the cache
                 add_weighted_slots(memory.read_sums, weights, i * LANES, tiles[i])
             finish_sums(
-                matrix(memory.reads[t, b], 0, settings.heads, settings.width), memory.read_sums
+                matrix(memory.reads[t, b], 0, settings.heads, settings.width),
+                memory.read_sums,
+                False,
             )
             _update_usage(usage, settings.decay, weights, write_weights)
 
@@ -186,7 +187,7 @@ class Forward(ForwardRun):
             self.final,
             _addressing(self.settings),
             Scratch(group, count_tiles(slots), width, LANES),
-            Scratch(heads, width, BLOCK),
+            scratch_for_sums(heads, slots, width),
         )
 
 
@@ -200,7 +201,7 @@ class _Backward(NamedTuple):
     addressing: _Addressing
     segments: Array  # [group,segment_length,tiles,W,LANES]: the memory after each step
     grad_memories: Array  # [group,tiles,W,LANES]
-    sums: Array  # [2·H,W,BLOCK]: for the keys and the values
+    sums: Array  # [2·H,·,BLOCK]: for the keys and the values
 
 
 @device
@@ -302,9 +303,7 @@ def _step_backward(memory: _Backward, t: int, rows: slice) -> None:
                 )
             fill_rows(grad_write_weights, 0.0)
             normalize_keys_backward(grads.keys, key_sums, fields.keys, scratch.units, COSINE_EPS)
-            for head in range(heads):
-                for w in range(settings.width):
-                    grads.values[head, w] += finish_dot(value_sums[head], w)
+            finish_sums(grads.values, value_sums, True)  # these may be the keys
             tanh_backward(grad_controls, controls, 0, strength)
             softplus_backward(grad_controls, run.interface[t, b], strength, gate)
             sigmoid_backward(grad_controls, controls, gate, len(controls))
@@ -331,5 +330,5 @@ class Backward(BackwardRun):
             _addressing(self.settings),
             Scratch(group, self.longest_segment, count_tiles(slots), width, LANES),
             Scratch(group, count_tiles(slots), width, LANES),
-            Scratch(2 * heads, width, BLOCK),
+            scratch_for_sums(2 * heads, slots, width),
         )

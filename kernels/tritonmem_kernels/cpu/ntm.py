@@ -35,14 +35,13 @@ from tritonmem_kernels.cpu.runtime.jit import Array, device
 from tritonmem_kernels.cpu.simd.access import matrix
 from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
 from tritonmem_kernels.cpu.simd.rows import copy_rows, fill, fill_rows
-from tritonmem_kernels.cpu.simd.tiles import (
+from tritonmem_kernels.cpu.simd.sums import (
     clear_sums,
-    count_tiles,
     finish_sums,
-    load_tiles,
-    store_tiles,
+    scratch_for_sums,
 )
-from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
+from tritonmem_kernels.cpu.simd.tiles import count_tiles, load_tiles, store_tiles
+from tritonmem_kernels.cpu.simd.vector import LANES
 
 
 def allocate_record(settings: NTMSettings, interface: Tensor, keep: bool) -> list[Tensor]:
@@ -126,7 +125,7 @@ def _step(memory: _Forward, t: int, rows: slice) -> None:
                 erase_add(
                     tiles[i], tiles[i], weights[read_heads:], i * LANES, fields.erase, fields.add
                 )
-            finish_sums(matrix(memory.reads[t, b], 0, read_heads, width), memory.read_sums)
+            finish_sums(matrix(memory.reads[t, b], 0, read_heads, width), memory.read_sums, False)
 
         if t == len(run.interface) - 1:
             store_tiles(memory.final[0][b], tiles)
@@ -147,7 +146,7 @@ class Forward(ForwardRun):
             self.final,
             _addressing(settings),
             Scratch(group, count_tiles(settings.slots), settings.width, LANES),
-            Scratch(settings.read_heads, settings.width, BLOCK),
+            scratch_for_sums(settings.read_heads, settings.slots, settings.width),
         )
 
 
@@ -163,7 +162,7 @@ class _Backward(NamedTuple):
     grad_memories: Array  # [group,tiles,W,LANES]
     grad_weights: Array  # [group,H,N]
     grad_similarity: Array  # [H,N]
-    sums: Array  # [H + 2·write_heads,W,BLOCK]: for the keys, erase and add
+    sums: Array  # [H + 2·write_heads,·,BLOCK]: for the keys, erase and add
     erase_stages: Array
 
 
@@ -259,8 +258,8 @@ def _step_backward(memory: _Backward, t: int, rows: slice) -> None:
                     scratch.units,
                 )
             normalize_keys_backward(grads.keys, key_sums, fields.keys, scratch.units, COSINE_EPS)
-            finish_sums(grads.erase, erase_sums)
-            finish_sums(grads.add, add_sums)
+            finish_sums(grads.erase, erase_sums, False)
+            finish_sums(grads.add, add_sums, False)
             activate_backward(settings, grad_controls, run.controls[t, b], run.interface[t, b])
         if mode == RESET:
             fill_memory(grad_tiles, settings.slots, 0.0)
@@ -290,6 +289,6 @@ class Backward(BackwardRun):
             Scratch(group, tiles, width, LANES),
             Scratch(group, heads, slots),
             Scratch(heads, slots),
-            Scratch(heads + 2 * write_heads, width, BLOCK),
+            scratch_for_sums(heads + 2 * write_heads, slots, width),
             Scratch(write_heads - 1, width, LANES),
         )

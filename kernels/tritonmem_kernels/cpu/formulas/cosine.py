@@ -6,7 +6,9 @@ from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
 from tritonmem_kernels.cpu.simd.access import get, load, put, store
 from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
 from tritonmem_kernels.cpu.simd.rows import inner
-from tritonmem_kernels.cpu.simd.tiles import finish_sums
+from tritonmem_kernels.cpu.simd.sums import (
+    finish_sums,
+)
 from tritonmem_kernels.cpu.simd.vector import LANES, splat, sqrt
 
 
@@ -28,7 +30,7 @@ def normalize_keys_backward(
     grad_keys: Array, sums: Array, keys: Array, units: Array, eps: float
 ) -> None:
     """`sums` holds the unit keys' gradient g, of which a key gets (g − u (u·g)) / |key|."""
-    finish_sums(grad_keys, sums)
+    finish_sums(grad_keys, sums, False)
     for head in range(len(keys)):
         grad, unit = grad_keys[head], units[head]
         along, length = inner(grad, unit), _length(keys[head], eps)

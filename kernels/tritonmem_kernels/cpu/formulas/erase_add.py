@@ -3,6 +3,7 @@
 from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
 from tritonmem_kernels.cpu.simd.access import add_partial_dot, get, load, put, store
 from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
+from tritonmem_kernels.cpu.simd.sums import first_row
 
 
 @inlined
@@ -59,7 +60,10 @@ def erase_add_backward(
         _erase(stages[head], source, load(weights[head], start), erase[head])
         source = stages[head]
     for head in range(heads - 1, -1, -1):
-        source, sums = stages[head - 1] if head else tile, erase_sums[head]
+        source, sums = (
+            stages[head - 1] if head else tile,
+            erase_sums[head, first_row(start, len(tile)) :],
+        )
         head_weights, grad_head = load(weights[head], start), load(grad_weights[head], start)
         negated = 0.0 - head_weights
         for w in range(len(tile)):

@@ -6,6 +6,9 @@ from tritonmem_kernels.cpu.runtime.jit import Array, device
 from tritonmem_kernels.cpu.simd.access import load, load_or, store
 from tritonmem_kernels.cpu.simd.elementary import at_least, exp
 from tritonmem_kernels.cpu.simd.rows import inner, scale
+from tritonmem_kernels.cpu.simd.sums import (
+    SPAN,
+)
 from tritonmem_kernels.cpu.simd.vector import LANES, largest, splat, total
 
 
@@ -21,12 +24,15 @@ def peak(row: Array) -> float:
 def softmax(weights: Array, scores: Array, factor: float) -> None:
     """`weights = softmax(factor · scores)`."""
     scale(weights, scores, factor)
-    top, sums = peak(weights), splat(0.0)
-    for start in range(0, len(weights), LANES):
-        powers = exp(load_or(weights, start, -math.inf) - top)
-        store(weights, start, powers)
-        sums += powers
-    scale(weights, weights, 1 / total(sums))
+    top, norm = peak(weights), 0.0
+    for first in range(0, len(weights), SPAN):
+        sums = splat(0.0)
+        for start in range(first, min(first + SPAN, len(weights)), LANES):
+            powers = exp(load_or(weights, start, -math.inf) - top)
+            store(weights, start, powers)
+            sums += powers
+        norm += total(sums)
+    scale(weights, weights, 1 / norm)
 
 
 @device

@@ -16,8 +16,12 @@ from tritonmem_kernels.cpu.runtime.jit import Array
 from tritonmem_kernels.cpu.runtime.launch import Kernel
 from tritonmem_kernels.cpu.runtime.pool import new_empty
 from tritonmem_kernels.cpu.simd.rows import copy_rows
-from tritonmem_kernels.cpu.simd.tiles import clear_sums, fill_tile, load_tile, store_tile
-from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES, splat
+from tritonmem_kernels.cpu.simd.sums import (
+    clear_sums,
+    scratch_for_sums,
+)
+from tritonmem_kernels.cpu.simd.tiles import fill_tile, load_tile, store_tile
+from tritonmem_kernels.cpu.simd.vector import LANES, splat
 
 
 class _Problem(NamedTuple):
@@ -110,7 +114,7 @@ def content_weights_backward(
         Scratch(heads, slots),
         Scratch(slots),
         Scratch(width, LANES),
-        Scratch(heads, width, BLOCK),
+        scratch_for_sums(heads, slots, width),
     )
     return grads
 

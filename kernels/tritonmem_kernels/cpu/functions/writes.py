@@ -10,8 +10,13 @@ from tritonmem_kernels.cpu.runtime.jit import Array
 from tritonmem_kernels.cpu.runtime.launch import Kernel
 from tritonmem_kernels.cpu.runtime.pool import new_empty
 from tritonmem_kernels.cpu.simd.rows import copy_rows, fill, fill_rows
-from tritonmem_kernels.cpu.simd.tiles import clear_sums, finish_sums, load_tile, store_tile
-from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
+from tritonmem_kernels.cpu.simd.sums import (
+    clear_sums,
+    finish_sums,
+    scratch_for_sums,
+)
+from tritonmem_kernels.cpu.simd.tiles import load_tile, store_tile
+from tritonmem_kernels.cpu.simd.vector import LANES
 
 
 @Kernel
@@ -31,9 +36,8 @@ def _erase_add_backward(
     grad_memory, grad_weights, grad_erase, grad_add = grads
     memory, weights, erase, add = inputs
     tile, grad_tile, stages = tiles[0], tiles[1], tiles[2:]
-    erase_sums, add_sums = sums[0], sums[1]
-    clear_sums(erase_sums)
-    clear_sums(add_sums)
+    erase_sums, add_sums = sums[: len(sums) // 2], sums[len(sums) // 2 :]
+    clear_sums(sums)
     fill_rows(grad_weights[b], 0.0)
     for start in range(0, memory.shape[1], LANES):
         load_tile(tile, memory[b], start)
@@ -51,8 +55,8 @@ def _erase_add_backward(
             stages,
         )
         store_tile(grad_memory[b], start, grad_tile)
-    finish_sums(grad_erase[b], erase_sums)
-    finish_sums(grad_add[b], add_sums)
+    finish_sums(grad_erase[b], erase_sums, False)
+    finish_sums(grad_add[b], add_sums, False)
 
 
 def erase_add(memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> tuple[Tensor]:
@@ -68,7 +72,7 @@ def erase_add_backward(
     batch, heads, width = erase.shape
     inputs, work = (memory, weights.contiguous(), erase, add), memory.numel() * (8 * heads + 12)
     grads = tuple([new_empty(x, x.shape) for x in inputs])
-    scratch = Scratch(heads + 1, width, LANES), Scratch(2, heads, width, BLOCK)
+    scratch = Scratch(heads + 1, width, LANES), scratch_for_sums(2 * heads, memory.shape[1], width)
     _erase_add_backward(batch, work, grads, grad_out, inputs, *scratch)
     return grads
 
@@ -122,7 +126,7 @@ def _lrua_write_backward(
             gate[b],
         )
         store_tile(grad_memory[b], start, grad_tile)
-    finish_sums(grad_values[b], sums)
+    finish_sums(grad_values[b], sums, False)
 
 
 def _lrua_arguments(
@@ -154,7 +158,7 @@ def lrua_write_backward(
         grads,
         (grad_out, grad_write_weights),
         *_lrua_arguments(*inputs),
-        Scratch(heads, width, BLOCK),
+        scratch_for_sums(heads, memory.shape[1], width),
         Scratch(heads, memory.shape[1]),
     )
     return grads

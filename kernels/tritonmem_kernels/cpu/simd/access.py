@@ -183,7 +183,7 @@ def clear_partial_dot(typing_context: Any, sums: Any, row: Any) -> Any:
 
 @intrinsic
 def add_partial_dot(typing_context: Any, sums: Any, row: Any, left: Any, right: Any) -> Any:
-    """Add `left · right` to `sums[row]`, of an array `[·,BLOCK]`, leaving its lanes to be summed."""
+    """Add `left · right` to `sums[row]`, of an array `[·,BLOCK]`, without summing its lanes."""
 
     def emit(builder: Any, sums: _Array, row: Any, left: Any, right: Any) -> None:
         address = sums.whole_row(row, _BLOCK_FLOATS)

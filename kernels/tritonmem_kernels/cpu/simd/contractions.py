@@ -1,11 +1,12 @@
 """The three products that a tile takes part in.
 
-`weights` and `out` are `[H,N]`, of which the tile's part begins at `start`; `directions` is `[H,W]`.
+`weights` and `out` are `[H,N]`, with the tile's part from `start`, and `directions` is `[H,W]`.
 Four heads at a time share each load and store of the tile.
 """
 
 from tritonmem_kernels.cpu.runtime.jit import Array, device
 from tritonmem_kernels.cpu.simd.access import add_partial_dot, get, load, put, store
+from tritonmem_kernels.cpu.simd.sums import first_row
 from tritonmem_kernels.cpu.simd.vector import splat
 
 AT_ONCE = 4
@@ -58,18 +59,18 @@ def add_outer(target: Array, source: Array, weights: Array, start: int, directio
 
 @device
 def add_weighted_slots(sums: Array, weights: Array, start: int, tile: Array) -> None:
-    """`sums += weights @ tile`, with `sums [H,W,BLOCK]` still to be summed over its last axis."""
-    grouped = len(sums) - len(sums) % AT_ONCE
+    """`sums += weights @ tile`, in partial sums."""
+    first, grouped = first_row(start, len(tile)), len(sums) - len(sums) % AT_ONCE
     for h in range(0, grouped, AT_ONCE):
         a, b = load(weights[h], start), load(weights[h + 1], start)
         c, d = load(weights[h + 2], start), load(weights[h + 3], start)
         for w in range(len(tile)):
             slots = get(tile, w)
-            add_partial_dot(sums[h], w, slots, a)
-            add_partial_dot(sums[h + 1], w, slots, b)
-            add_partial_dot(sums[h + 2], w, slots, c)
-            add_partial_dot(sums[h + 3], w, slots, d)
+            add_partial_dot(sums[h], first + w, slots, a)
+            add_partial_dot(sums[h + 1], first + w, slots, b)
+            add_partial_dot(sums[h + 2], first + w, slots, c)
+            add_partial_dot(sums[h + 3], first + w, slots, d)
     for h in range(grouped, len(sums)):
         a = load(weights[h], start)
         for w in range(len(tile)):
-            add_partial_dot(sums[h], w, get(tile, w), a)
+            add_partial_dot(sums[h], first + w, get(tile, w), a)

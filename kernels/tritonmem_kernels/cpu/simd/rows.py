@@ -2,6 +2,7 @@
 
 from tritonmem_kernels.cpu.runtime.jit import Array, device
 from tritonmem_kernels.cpu.simd.access import load, store
+from tritonmem_kernels.cpu.simd.sums import SPAN
 from tritonmem_kernels.cpu.simd.vector import LANES, splat, total
 
 
@@ -47,7 +48,10 @@ def scale(target: Array, source: Array, factor: float) -> None:
 
 @device
 def inner(left: Array, right: Array) -> float:
-    products = splat(0.0)
-    for start in range(0, len(left), LANES):
-        products += load(left, start) * load(right, start)
-    return total(products)
+    result = 0.0
+    for first in range(0, len(left), SPAN):
+        products = splat(0.0)
+        for start in range(first, min(first + SPAN, len(left)), LANES):
+            products += load(left, start) * load(right, start)
+        result += total(products)
+    return result

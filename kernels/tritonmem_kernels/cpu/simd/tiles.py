@@ -6,8 +6,6 @@ cache while each head visits it. Slots past the last are zero, and have zero wei
 
 from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
 from tritonmem_kernels.cpu.simd.access import (
-    clear_partial_dot,
-    finish_dot,
     get,
     put,
     transpose_block,
@@ -66,18 +64,3 @@ def fill_tile(tile: Array, value: Vector) -> None:
 def copy_tile(target: Array, source: Array) -> None:
     for w in range(len(target)):
         put(target, w, get(source, w))
-
-
-@device
-def clear_sums(sums: Array) -> None:
-    for head in range(len(sums)):
-        for w in range(sums.shape[1]):
-            clear_partial_dot(sums[head], w)
-
-
-@device
-def finish_sums(totals: Array, sums: Array) -> None:
-    """From `sums [H,W,BLOCK]` to `totals [H,W]`."""
-    for head in range(len(sums)):
-        for w in range(sums.shape[1]):
-            totals[head, w] = finish_dot(sums[head], w)
