@@ -23,7 +23,7 @@ def check_state(state: Any, initial: Any) -> None:
     for leaf, like in zip(leaves, expected, strict=True):
         if isinstance(like, Tensor):
             # Other axes may grow, and autocast may change the dtype.
-            shape = (like.shape[0], *["·"] * (like.dim() - 1))
+            shape: list[int | str] = [like.shape[0], *["·"] * (like.dim() - 1)]
             dtypes = FLOAT_DTYPES if like.is_floating_point() else (like.dtype,)
             check_tensor("state.controller", leaf, shape, dtypes, like.device)
 

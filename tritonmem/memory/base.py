@@ -1,6 +1,5 @@
 """What every memory module does."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
@@ -103,7 +102,7 @@ class Memory(nn.Module, Generic[MemoryState]):
 
     def unpack_state(
         self, name: str, state: Any, batch_size: int, dtype: torch.dtype, device: torch.device
-    ) -> Sequence[Tensor]:
+    ) -> list[Tensor]:
         """Check that `state` is this memory's, and return its tensors."""
         if not isinstance(state, self.state_type):
             raise TypeError(

@@ -94,13 +94,15 @@ def backward(
     gradients = loop.Gradients(grad_layers, grad_buffers[1], packed[-1])
     scan.backward(tape.controller(layers, buffers[1], packed[-1]), gradients, memory)
 
-    found = _parameter_gradients(kernels, tape, layers, buffers[0], gradients, grad_output, needed)
-    grad_state: tuple = [[None] * len(layer) for layer in needed.controller], None
-    if needed.reads or any(map(any, needed.controller)):
-        grad_state = tape.split_state([grad.carried[0] for grad in grad_layers])
-    return Arguments(
-        found[0], None, None, *found[1:], *grad_state, memory.grad_state if memory else ()
+    grad_input, *parameters = _parameter_gradients(
+        kernels, tape, layers, buffers[0], gradients, grad_output, needed
     )
+    controller: Sequence = [[None] * len(layer) for layer in needed.controller]
+    reads = None
+    if needed.reads or any(map(any, needed.controller)):
+        controller, reads = tape.split_state([grad.carried[0] for grad in grad_layers])
+    state = controller, reads, memory.grad_state if memory else ()
+    return Arguments._make([grad_input, None, None, *parameters, *state])
 
 
 def _parameter_gradients(

@@ -115,8 +115,8 @@ class Tape:
     def split_state(self, rows: Sequence[Tensor]) -> tuple[list[Sequence[Tensor]], Tensor]:
         """Undo `join_state`, into new tensors."""
         sizes = [self.hidden_size] * self.layout.states_per_layer
-        parts = [
-            torch.split_with_sizes_copy(row, [below, *sizes], 1)
+        parts: list = [
+            torch.split_with_sizes_copy(row, [below, *sizes], 1)  # type: ignore[func-returns-value]
             for row, below in zip(rows, self.below, strict=True)
         ]
         reads = parts[0][0].view(self.arguments.reads.shape).detach()

@@ -91,7 +91,7 @@ class _Forward(NamedTuple):
     run: Run
     given: tuple[Array, Array, Array]  # the state after its contents
     reads: Array
-    final: tuple[Array, Array, Array, Array]  # its write weights and usage are kept up to date
+    final: tuple[Array, ...]  # its write weights and usage are kept up to date
     addressing: _Addressing
     memories: Array  # [group,tiles,W,LANES]
     read_sums: Array
@@ -194,10 +194,10 @@ class Forward(ForwardRun):
 class _Backward(NamedTuple):
     settings: LRUASettings
     run: Run
-    grad_final: tuple[Array, Array, Array]
+    grad_final: tuple[Array, ...]
     grad_reads: Array
     grad_interface: Array
-    grad_state: tuple[Array, Array, Array]  # those of the weights are kept up to date
+    grad_state: tuple[Array, ...]  # those of the weights are kept up to date
     addressing: _Addressing
     segments: Array  # [group,segment_length,tiles,W,LANES]: the memory after each step
     grad_memories: Array  # [group,tiles,W,LANES]

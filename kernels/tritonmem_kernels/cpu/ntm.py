@@ -76,7 +76,7 @@ class _Forward(NamedTuple):
     run: Run
     given_weights: tuple[Array, Array]
     reads: Array
-    final: tuple[Array, Array, Array]
+    final: tuple[Array, ...]
     addressing: _Addressing
     memories: Array  # [group,tiles,W,LANES]
     read_sums: Array
@@ -153,10 +153,10 @@ class Forward(ForwardRun):
 class _Backward(NamedTuple):
     settings: NTMSettings
     run: Run
-    grad_final: tuple[Array, Array, Array]
+    grad_final: tuple[Array, ...]
     grad_reads: Array
     grad_interface: Array
-    grad_state: tuple[Array, Array, Array]
+    grad_state: tuple[Array, ...]
     addressing: _Addressing
     segments: Array  # [group,segment_length,tiles,W,LANES]: the memory before each step
     grad_memories: Array  # [group,tiles,W,LANES]

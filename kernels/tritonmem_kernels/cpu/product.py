@@ -67,7 +67,8 @@ def _pack(index: int, blocks: list, backward: bool) -> None:
 
 
 def pack(weights: Sequence[Sequence[Tensor]], backward: bool) -> list[Tensor]:
-    packed, blocks, work = [], [], 0
+    blocks: list[tuple[Tensor, Tensor, int]] = []
+    packed, work = [], 0
     for weight in weights:
         rows, sizes = weight[0].shape[0], [block.shape[1] for block in weight]
         depth, columns = (rows, sum(sizes)) if backward else (sum(sizes), rows)

@@ -4,6 +4,7 @@ A thread takes a group of batch rows through the whole sequence, with their memo
 its scratch. Below, `b` is a row of the batch and `member` its place in the group.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -46,11 +47,10 @@ def allocate(
     ]
 
 
-class _AnyRun:
-    """A memory adds its device functions, and `arguments(group)`, which they are given."""
+class _AnyRun(ABC):
+    """A memory adds `step`, and on the way back `replay`, as device functions."""
 
     step: Callable
-    arguments: Callable[[Any, int], tuple]
 
     def __init__(
         self,
@@ -67,6 +67,10 @@ class _AnyRun:
         self.run = Run(interface, modes, state[0], choices, controls, weights, checkpoints, length)
         self.row_size = settings.slots * settings.width
         self.row_work = 2 * settings.slots * (settings.width + 16) * (4 + weights.shape[2])
+
+    @abstractmethod
+    def arguments(self, group: int) -> tuple:
+        """What the device functions are given, with scratch for `group` rows."""
 
 
 class ForwardRun(_AnyRun):
