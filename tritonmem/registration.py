@@ -201,8 +201,11 @@ class Operation(ABC):
             # Fresh views, or an input that derives from another would be counted twice.
             inputs = [x if x is None else x.view_as(x) for x in inputs]
             pairs = zip(self.reference(inputs, settings, saved), grads, strict=True)
-            outputs, grads = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+            reached = [pair for pair in pairs if pair[0].requires_grad]
             wanted = [x for x, is_needed in zip(inputs, needed, strict=True) if is_needed]
+            if not reached:  # only `usage` asked for a gradient
+                return [None] * len(wanted)
+            outputs, grads = zip(*reached, strict=True)
             return torch.autograd.grad(
                 outputs, wanted, grads, create_graph=create_graph, allow_unused=True
             )

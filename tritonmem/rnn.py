@@ -271,7 +271,7 @@ class MemoryAugmentedRNN(nn.Module):
         elif state.memory is not None:
             raise TypeError(f"state.memory: expected None, got {type(state.memory).__name__}")
         else:
-            tensors = ()
+            tensors = []
         check_tensor("state.reads", reads, reads_shape, (dtype,), device)
         if isinstance(controller, BuiltinController):
             controller.check_state(state.controller, batch_size, dtype, device)

@@ -64,7 +64,8 @@ class Batch:
             output = output.index_select(1, order)
         is_real = torch.arange(output.shape[1], device="cpu") < batch_sizes[:, None]
         real_rows = is_real.flatten().nonzero()[:, 0].to(output.device)
-        return self.packed._replace(data=output.flatten(0, 1).index_select(0, real_rows))
+        data = output.flatten(0, 1).index_select(0, real_rows)
+        return PackedSequence(data, batch_sizes, order, self.packed.unsorted_indices)
 
     def _time_major(self, sequence: Tensor) -> Tensor:
         if self.unbatched:

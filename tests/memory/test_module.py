@@ -91,6 +91,14 @@ def test_usage_has_no_gradient(any_backend, device):
     assert constant == ["usage"]
 
 
+def test_differentiable_backward_pass_when_only_usage_asks_for_one(backend, device):
+    memory = make_memory("lrua", backend=backend)
+    interface, state = to(step_inputs(memory), device).values()
+    usage = state.usage.requires_grad_()
+    loss = memory(interface, state)[0].sum() + usage.sum()
+    assert (torch.autograd.grad(loss, usage, create_graph=True)[0] == 1).all()
+
+
 @both_memories
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_only_reads_take_half_precision(kind, dtype, any_backend, device):

@@ -3,6 +3,7 @@ import torch
 import torch._inductor.config
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch.nn.utils.rnn import pack_padded_sequence
 
 from tests.support.bound import assert_trees_close
 from tests.support.errors import refuses
@@ -113,6 +114,14 @@ def test_own_controller(kind, device):
     rnn = make_rnn(kind, controller="own", device=device)
     inputs = {**sequence_inputs(rnn, steps=2), "lengths": torch.tensor([2, 1])}
     assert_same_training_step(compile_whole(rnn), rnn, inputs)
+
+
+def test_packed_sequence_with_graph_breaks(device):
+    rnn = make_rnn("ntm", device=device)
+    packed = pack_padded_sequence(random_input(device=device), [2, 3], enforce_sorted=False)
+    output, state = torch.compile(rnn, backend="aot_eager")(packed)
+    expected, expected_state = rnn(packed)
+    assert_trees_close((output.data, state), (expected.data, expected_state))
 
 
 @both_memories

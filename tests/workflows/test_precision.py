@@ -66,6 +66,15 @@ def test_half_precision_model_under_autocast(kind, dtype, input_dtype, steps, de
 
 
 @both_memories
+def test_overflowed_gradient_reaches_the_parameters(kind, backend, device):
+    """A `GradScaler` looks for it there, to skip the step."""
+    rnn = make_rnn(kind, backend=backend, device=device)
+    output, _ = rnn(random_input(2, 2, device))
+    (torch.inf * output[-1, 0, 0]).backward()
+    assert not any(x.grad.isfinite().all() for x in rnn.parameters())
+
+
+@both_memories
 def test_autocast_leaves_a_float64_model_alone(kind):
     rnn, input = make_rnn(kind).double(), random_input().double()
     with torch.autocast("cpu", torch.bfloat16):
