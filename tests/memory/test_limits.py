@@ -27,14 +27,14 @@ def test_largest_batch(kind, runs_on):
 
 @both_memories
 def test_most_slots(kind, runs_on):
-    """Keys of zero weigh all slots alike, so a read is their mean."""
+    """Keys of zero weigh all slots alike, so a read is their mean: a sum of four million terms."""
     memory = make_memory(kind, 2**22, 1, **ONE_HEAD[kind])
     interface, state = torch.zeros(1, memory.interface_size), memory.initial_state(1)
     set_fields(memory, interface, gate=40)
-    state.contents.zero_()[0, -1] = 2**22
+    state.contents.fill_(0.1)[0, -1] += 2**22
     state.contents.requires_grad_()
     with runs_on("numba"):
         reads, _ = memory(interface, state)
         (grad,) = torch.autograd.grad(reads, state.contents)
-    assert reads.item() == pytest.approx(1, rel=1e-4)
+    assert reads.item() == pytest.approx(1.1, rel=1e-4)
     assert grad.sum().item() == pytest.approx(1, rel=1e-4)
