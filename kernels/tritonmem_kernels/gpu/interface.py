@@ -57,6 +57,15 @@ def by_field(
 
 
 @triton.jit
+def load_raw(
+    interface_ptr: tl.tensor, column: tl.tensor, mask: tl.tensor, step: Step, FIELDS: tl.constexpr
+) -> tl.tensor:
+    """Padding may hold anything, and counts as zero."""
+    raw = tl.load(interface_ptr + step.index * FIELDS.size + column, mask, 0.0)
+    return tl.where(step.hold, 0.0, raw)
+
+
+@triton.jit
 def activate(
     interface_ptr: tl.tensor, step: Step, FIELDS: tl.constexpr, TILING: tl.constexpr
 ) -> None:
@@ -65,7 +74,7 @@ def activate(
     for first in range(tl.program_id(1) * COLUMNS, FIELDS.size, tl.num_programs(1) * COLUMNS):
         column = first + tl.arange(0, COLUMNS)
         live = (column < FIELDS.size) & ((column < FIELDS.shift) | (column >= FIELDS.gamma))
-        raw = tl.load(interface_ptr + step.index * FIELDS.size + column, live & ~step.hold, 0.0)
+        raw = load_raw(interface_ptr, column, live, step, FIELDS)
         positive = softplus(raw)
         out = by_field(column, tanh(raw), positive, tl.sigmoid(raw), raw, 1.0 + positive, FIELDS)
         tl.store(step.controls_ptr + column, out, live)
@@ -83,8 +92,8 @@ def sum_parts(
     """Some columns' totals in partial sums [B,parts,SIZE]. A held row has none, and gets zeros."""
     part = tl.arange(0, TILING.part_block)[:, None]
     offsets = (span.row * tl.num_programs(1) + part) * SIZE + column[None, :]
-    mask = (part < tl.num_programs(1)) & (column[None, :] < SIZE) & ~step.hold
-    return tl.sum(tl.load(partial_ptr + offsets, mask, 0.0), 0)
+    mask = (part < tl.num_programs(1)) & (column[None, :] < SIZE)
+    return tl.where(step.hold, 0.0, tl.sum(tl.load(partial_ptr + offsets, mask, 0.0), 0))
 
 
 @triton.jit
@@ -101,14 +110,14 @@ def activate_backward(
     COLUMNS: tl.constexpr = TILING.column_block
     for first in range(tl.program_id(1) * COLUMNS, FIELDS.size, tl.num_programs(1) * COLUMNS):
         column = first + tl.arange(0, COLUMNS)
-        offsets, live = step.index * FIELDS.size + column, column < FIELDS.size
-        raw = tl.load(interface_ptr + offsets, live & ~step.hold, 0.0)
+        live = column < FIELDS.size
+        raw = load_raw(interface_ptr, column, live, step, FIELDS)
         gated, squashed = tl.sigmoid(raw), tanh(raw)
         slope = by_field(
             column, tanh_slope(squashed), gated, sigmoid_slope(gated), 1.0, gated, FIELDS
         )
         grad = sum_parts(partial_ptr, column, FIELDS.size, step, span, TILING)
-        tl.store(grad_interface_ptr + offsets, grad * slope, live)
+        tl.store(grad_interface_ptr + step.index * FIELDS.size + column, grad * slope, live)
 
 
 @triton.jit

@@ -16,7 +16,7 @@ from tritonmem_kernels.gpu.access import (
     matrix_places,
 )
 from tritonmem_kernels.gpu.erase_add import EraseAdd, erase_add_tile
-from tritonmem_kernels.gpu.interface import Fields, lay_out
+from tritonmem_kernels.gpu.interface import Fields, lay_out, load_raw
 from tritonmem_kernels.gpu.interpolate import interpolate
 from tritonmem_kernels.gpu.sequence import Step, after_reset
 from tritonmem_kernels.gpu.shift import zero_taps
@@ -75,10 +75,9 @@ def activate_shift(
     interface_ptr: tl.tensor, step: Step, FIELDS: tl.constexpr, TILING: tl.constexpr
 ) -> None:
     TAPS: tl.constexpr = FIELDS.taps
-    interface_ptr += step.index * FIELDS.size
     if tl.program_id(1) == 0:
         offsets, mask = matrix_places(zero_taps(TAPS, TILING), TILING.heads, TAPS)
-        raw = tl.load(interface_ptr + FIELDS.shift + offsets, mask & ~step.hold, 0.0)
+        raw = load_raw(interface_ptr, FIELDS.shift + offsets, mask, step, FIELDS)
         peak = tl.max(tl.where(mask, raw, LOWEST), 1, keep_dims=True)
         powers = tl.where(mask, tl.exp(raw - peak), 0.0)
         shift = powers / tl.sum(powers, 1, keep_dims=True)
