@@ -50,7 +50,9 @@ def test_first_step(record, first_steps, cache):
     ],
 )
 def test_footprint(record, name, contender):
-    peak_bytes, seconds = numbers_from("bench.footprint", name, contender)
+    # glibc then returns freed arrays at once. Its heap's gaps would double eager PyTorch's figure.
+    allocator = {"MALLOC_MMAP_THRESHOLD_": "65536"}
+    peak_bytes, seconds = numbers_from("bench.footprint", name, contender, **allocator)
     shape = sized(Sequence(FOOTPRINTS[name].shape)).shape
     facts = {"memory_bytes": shape.memory_bytes, "most_bytes": FOOTPRINTS[name].most_bytes}
     record(

@@ -31,13 +31,16 @@ def sharpen(xp: Framework, weights: Array, gamma: Array) -> Array:
 
 
 def erase_add(xp: Framework, memory: Array, weights: Array, erase: Array, add: Array) -> Array:
-    heads = weights.shape[1]
-    for head in range(heads):
-        memory = memory * (1 - weights[:, head, :, None] * erase[:, head, None])
-    if heads > 1 and not xp.fuses:  # one product beats a pass over the memory per head
+    # Each framework gets the form it runs fastest: `torch.compile` fuses broadcasts into one pass,
+    # while eager PyTorch and JAX differentiate matrix products much faster.
+    columns = [weights[:, head, :, None] for head in range(weights.shape[1])]
+    for head, column in enumerate(columns):
+        row = erase[:, head, None]
+        memory = memory * (1 - (column * row if xp.inductor else column @ row))
+    if not xp.inductor:
         return memory + weights.swapaxes(1, 2) @ add
-    for head in range(heads):
-        memory = memory + weights[:, head, :, None] * add[:, head, None]
+    for head, column in enumerate(columns):
+        memory = memory + column * add[:, head, None]
     return memory
 
 

@@ -33,7 +33,7 @@ class PyTorch:
     where = staticmethod(torch.where)
 
     def __init__(self, compiled: bool = False) -> None:
-        self.fuses = compiled
+        self.inductor = compiled
 
     @staticmethod
     def least_one_hot(usage: Tensor, count: int) -> Tensor:
@@ -42,7 +42,7 @@ class PyTorch:
         return (index[..., None] == torch.arange(usage.shape[-1], device=usage.device)).float()
 
     def compile(self, step: Callable) -> Callable:
-        return torch.compile(step, dynamic=False, fullgraph=True) if self.fuses else step
+        return torch.compile(step, dynamic=False, fullgraph=True) if self.inductor else step
 
     @staticmethod
     def scan(step: Callable, state: Any, sequences: Sequence[Tensor]) -> Tensor:

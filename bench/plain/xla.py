@@ -22,7 +22,7 @@ class Jax:
     tanh = staticmethod(jnp.tanh)
     where = staticmethod(jnp.where)
     compile = staticmethod(jax.jit)
-    fuses = True
+    inductor = False
 
     @staticmethod
     def split(array: Array, sizes: Sequence[int]) -> list[Array]:

@@ -70,6 +70,11 @@ def test_own_controller_baseline_matches_tritonmem(shape):
     assert_same_result(OwnController(shape), "eager")
 
 
+def test_the_write_that_is_compiled_matches_tritonmem():
+    with torch.compiler.set_stance("force_eager"):
+        assert_same_result(Function(NTM, "erase_add"), "compiled")
+
+
 @pytest.mark.parametrize("mask", ["lengths", "resets"])
 def test_masks_take_effect(mask):
     plain, masked = (build(Sequence(NTM, **{mask: on}), "tritonmem")() for on in (False, True))
