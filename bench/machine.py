@@ -13,7 +13,7 @@ PACKAGES = ("tritonmem", "torch", "triton", "numba", "jax")
 
 def describe_machine(cpu: dict[str, Any]) -> dict[str, Any]:
     """`cpu` is pytest-benchmark's description of the processor."""
-    versions = {"Python": platform.python_version()}
+    versions: dict[str, str | None] = {"Python": platform.python_version()}
     for package in PACKAGES:
         for found in importlib.metadata.distributions(name=package):
             versions.setdefault(package, found.version)

@@ -32,7 +32,8 @@ def take_turns(runs: dict[str, Callable[[], object]], turns: int) -> dict[str, l
 
 
 def _repeat(run: Callable[[], object]) -> list[float]:
-    times, end = [], time.perf_counter() + TURN_SECONDS
+    times: list[float] = []
+    end = time.perf_counter() + TURN_SECONDS
     while not times or time.perf_counter() < end:
         times.append(time_once(run))
     return times
