@@ -56,7 +56,7 @@ PAPER_SIZES_ON_GPU = (Goal("eager", 10), Goal("compiled" + GRAPH, 3))
 
 
 def _compiled_on_request(case: Case) -> Case:
-    """Compiling takes most of the run, so the default one does it only where a goal needs it."""
+    """Compiling takes most of the run, so the default one leaves some of it to `--extra`."""
     baselines = tuple(name for name in case.baselines if name != "compiled")
     return replace(case, baselines=baselines, extra_baselines=("compiled",))
 
@@ -101,7 +101,8 @@ def _other_shapes() -> Iterator[Case]:
             yield _any_shape("shapes", f"{kind}-{name}", shape, EXTRA * (kind == "lrua"))
         for controller in CONTROLLERS[1:]:
             shape = replace(SMALL[kind], controller=controller)
-            yield _any_shape("shapes", f"{kind}-{controller}", shape, EXTRA * (kind == "lrua"))
+            case = _any_shape("shapes", f"{kind}-{controller}", shape, EXTRA * (kind == "lrua"))
+            yield _compiled_on_request(case)
 
 
 def _masks() -> Iterator[Case]:
