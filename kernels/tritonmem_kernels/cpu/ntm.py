@@ -41,7 +41,7 @@ from tritonmem_kernels.cpu.simd.sums import (
     scratch_for_sums,
 )
 from tritonmem_kernels.cpu.simd.tiles import count_tiles, load_tiles, store_tiles
-from tritonmem_kernels.cpu.simd.vector import LANES
+from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
 
 
 def allocate_record(settings: NTMSettings, interface: Tensor, keep: bool) -> list[Tensor]:
@@ -290,5 +290,5 @@ class Backward(BackwardRun):
             Scratch(group, heads, slots),
             Scratch(heads, slots),
             scratch_for_sums(heads + 2 * write_heads, slots, width),
-            Scratch(write_heads - 1, width, LANES),
+            Scratch(write_heads - 1, BLOCK, LANES),
         )

@@ -11,7 +11,7 @@ from tritonmem_kernels.cpu.formulas.activations import (
     softplus_backward,
     tanh_backward,
 )
-from tritonmem_kernels.cpu.formulas.sharpen import sharpen, sharpen_backward
+from tritonmem_kernels.cpu.formulas.sharpen import sharpen, sharpen_backward, take_logarithms
 from tritonmem_kernels.cpu.formulas.shift import shift, shift_backward
 from tritonmem_kernels.cpu.formulas.softmax import softmax, softmax_backward
 from tritonmem_kernels.cpu.runtime.jit import Array, device, inlined
@@ -106,7 +106,7 @@ def address(
 ) -> None:
     for head in range(len(weights)):
         _before_sharpening(stages, previous[head], similarity[head], fields, head, wrapped)
-        sharpen(weights[head], stages[2], 1 + fields.gamma[head])
+        sharpen(weights[head], stages[3], stages[2], 1 + fields.gamma[head])
 
 
 @device
@@ -127,6 +127,7 @@ def address_backward(
         _before_sharpening(stages, previous[head], similarity[head], fields, head, wrapped)
         grad, grad_content, gate = grad_weights[head], grad_similarity[head], fields.gate[head]
         gamma = 1 + fields.gamma[head]
+        take_logarithms(logs, shifted)
         grads.gamma[head] = sharpen_backward(grad, weights[head], shifted, gamma, logs)
         shift_backward(grad, grads.shift[head], gated, fields.shift[head], wrapped)
         grad_gate = splat(0.0)

@@ -11,7 +11,7 @@ _SMALLEST_NORMAL = 2.0**-126
 
 
 @device
-def _logarithms(logs: Array, weights: Array) -> None:
+def take_logarithms(logs: Array, weights: Array) -> None:
     """Relative to the largest weight: the softmax is the same, and γ magnifies less rounding."""
     inverse_peak = 1 / (max(peak(weights), 0.0) + SHARPEN_FLOOR)
     for start in range(0, len(weights), LANES):
@@ -20,9 +20,10 @@ def _logarithms(logs: Array, weights: Array) -> None:
 
 
 @device
-def sharpen(sharpened: Array, weights: Array, gamma: float) -> None:
-    _logarithms(sharpened, weights)
-    softmax(sharpened, sharpened, gamma)
+def sharpen(sharpened: Array, logs: Array, weights: Array, gamma: float) -> None:
+    """Also fills `logs`, which may be `sharpened`."""
+    take_logarithms(logs, weights)
+    softmax(sharpened, logs, gamma)
 
 
 @device
@@ -30,7 +31,6 @@ def sharpen_backward(
     grad: Array, sharpened: Array, weights: Array, gamma: float, logs: Array
 ) -> float:
     """Turn the result's `grad` into that of the weights, and return that of `gamma`."""
-    _logarithms(logs, weights)
     grad_gamma = softmax_backward(grad, sharpened, logs, gamma)
     for start in range(0, len(grad), LANES):
         weight = load(weights, start)

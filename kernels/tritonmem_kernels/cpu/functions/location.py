@@ -53,7 +53,7 @@ def circular_shift_backward(grad_out: Tensor, weights: Tensor, taps: Tensor) -> 
 @Kernel
 def _sharpen(item: int, out: Array, weights: Array, gamma: Array) -> None:
     at = divmod(item, out.shape[1])
-    sharpening.sharpen(out[at], weights[at], gamma[at])
+    sharpening.sharpen(out[at], out[at], weights[at], gamma[at])
 
 
 @Kernel
@@ -68,7 +68,7 @@ def _sharpen_backward(
 ) -> None:
     at = divmod(item, weights.shape[1])
     grad, sharpened, logs = grad_weights[at], scratch[0], scratch[1]
-    sharpening.sharpen(sharpened, weights[at], gamma[at])
+    sharpening.sharpen(sharpened, logs, weights[at], gamma[at])
     copy(grad, grad_out[at])
     grad_gamma[at] = sharpening.sharpen_backward(grad, sharpened, weights[at], gamma[at], logs)
 

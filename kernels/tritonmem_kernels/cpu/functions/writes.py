@@ -16,7 +16,7 @@ from tritonmem_kernels.cpu.simd.sums import (
     scratch_for_sums,
 )
 from tritonmem_kernels.cpu.simd.tiles import load_tile, store_tile
-from tritonmem_kernels.cpu.simd.vector import LANES
+from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
 
 
 @Kernel
@@ -31,11 +31,11 @@ def _erase_add(
 
 @Kernel
 def _erase_add_backward(
-    b: int, grads: tuple, grad_out: Array, inputs: tuple, tiles: Array, sums: Array
+    b: int, grads: tuple, grad_out: Array, inputs: tuple, tiles: Array, stages: Array, sums: Array
 ) -> None:
     grad_memory, grad_weights, grad_erase, grad_add = grads
     memory, weights, erase, add = inputs
-    tile, grad_tile, stages = tiles[0], tiles[1], tiles[2:]
+    tile, grad_tile = tiles[0], tiles[1]
     erase_sums, add_sums = sums[: len(sums) // 2], sums[len(sums) // 2 :]
     clear_sums(sums)
     fill_rows(grad_weights[b], 0.0)
@@ -72,7 +72,11 @@ def erase_add_backward(
     batch, heads, width = erase.shape
     inputs, work = (memory, weights.contiguous(), erase, add), memory.numel() * (8 * heads + 12)
     grads = tuple([new_empty(x, x.shape) for x in inputs])
-    scratch = Scratch(heads + 1, width, LANES), scratch_for_sums(2 * heads, memory.shape[1], width)
+    scratch = (
+        Scratch(2, width, LANES),
+        Scratch(heads - 1, BLOCK, LANES),
+        scratch_for_sums(2 * heads, memory.shape[1], width),
+    )
     _erase_add_backward(batch, work, grads, grad_out, inputs, *scratch)
     return grads
 

@@ -66,6 +66,9 @@ class _Array:
             room = builder.select(builder.icmp_unsigned("<", position, size), room, _word(0))
         return room
 
+    def holds(self, index: list, count: int) -> Any:
+        return self.builder.icmp_signed(">=", self._room(index), _word(count))
+
     def _first_lanes(self, count: Any, lanes: int) -> Any:
         counts = broadcast(self.builder, self.builder.trunc(count, _int32), lanes)
         return self.builder.icmp_signed("<", counts.type(list(range(lanes))), counts)
@@ -73,7 +76,7 @@ class _Array:
     def load(self, index: list, other: Any) -> Any:
         builder, kind = self.builder, other.type
         address, room = self.address(index, kind), self._room(index)
-        with builder.if_else(builder.icmp_signed(">=", room, _word(kind.count))) as (whole, part):
+        with builder.if_else(self.holds(index, kind.count)) as (whole, part):
             with whole:
                 branches = [(builder.load(address, align=_FLOAT_BYTES), builder.block)]
             with part:
@@ -88,7 +91,7 @@ class _Array:
     def store(self, index: list, value: Any) -> None:
         builder, lanes = self.builder, value.type.count
         address, room = self.address(index, value.type), self._room(index)
-        with builder.if_else(builder.icmp_signed(">=", room, _word(lanes))) as (whole, part):
+        with builder.if_else(self.holds(index, lanes)) as (whole, part):
             with whole:
                 builder.store(value, address, align=_FLOAT_BYTES)
             with part:
@@ -207,6 +210,17 @@ def finish_dot(typing_context: Any, sums: Any, row: Any) -> Any:
     return _signature(types.float32, emit, sums, types.int64)
 
 
+def _transposed(builder: Any, rows: list) -> list:
+    half = BLOCK // 2
+    for _ in range(BLOCK.bit_length() - 1):  # each round interleaves the two halves
+        rows = [
+            shuffle(builder, a, b, (start + i // 2 + i % 2 * BLOCK for i in range(BLOCK)))
+            for a, b in zip(rows[:half], rows[half:], strict=True)
+            for start in (0, half)
+        ]
+    return rows
+
+
 @intrinsic
 def transpose_block(typing_context: Any, target: Any, source: Any, row: Any, column: Any) -> Any:
     """`target[column + j, row + i] = source[row + i, column + j]` for i and j below BLOCK.
@@ -215,18 +229,30 @@ def transpose_block(typing_context: Any, target: Any, source: Any, row: Any, col
     """
 
     def emit(builder: Any, target: _Array, source: _Array, row: Any, column: Any) -> None:
-        rows = [
-            source.load([builder.add(row, _word(i)), column], _BLOCK_FLOATS(None))
-            for i in range(BLOCK)
-        ]
-        half = BLOCK // 2
-        for _ in range(BLOCK.bit_length() - 1):  # each round interleaves the two halves
-            rows = [
-                shuffle(builder, a, b, (start + i // 2 + i % 2 * BLOCK for i in range(BLOCK)))
-                for a, b in zip(rows[:half], rows[half:], strict=True)
-                for start in (0, half)
-            ]
-        for j, value in enumerate(rows):
-            target.store([builder.add(column, _word(j)), row], value)
+        reads = [[builder.add(row, _word(i)), column] for i in range(BLOCK)]
+        writes = [[builder.add(column, _word(j)), row] for j in range(BLOCK)]
+        fits = builder.and_(source.holds(reads[-1], BLOCK), target.holds(writes[-1], BLOCK))
+        with builder.if_else(fits) as (whole, part):
+            with whole:
+                addresses = [source.address(index, _BLOCK_FLOATS) for index in reads]
+                rows = [builder.load(address, align=_FLOAT_BYTES) for address in addresses]
+                for index, value in zip(writes, _transposed(builder, rows), strict=True):
+                    builder.store(value, target.address(index, _BLOCK_FLOATS), align=_FLOAT_BYTES)
+            with part:
+                rows = [source.load(index, _BLOCK_FLOATS(None)) for index in reads]
+                for index, value in zip(writes, _transposed(builder, rows), strict=True):
+                    target.store(index, value)
 
     return _signature(types.void, emit, target, source, types.int64, types.int64)
+
+
+@intrinsic
+def prefetch(typing_context: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Ask for the cache line of `matrix[row, column]`, which need not exist."""
+
+    def emit(builder: Any, matrix: _Array, row: Any, column: Any) -> None:
+        address = matrix.address([row, column], _BLOCK_FLOATS)
+        reading, second_level, data = _int32(0), _int32(2), _int32(1)
+        call_llvm(builder, "prefetch.p0", ir.VoidType(), address, reading, second_level, data)
+
+    return _signature(types.void, emit, matrix, types.int64, types.int64)

@@ -6,7 +6,13 @@ A NaN passes through each: every clamp is a comparison, which is false for a NaN
 import math
 
 from tritonmem_kernels.cpu.runtime.jit import Vector, inlined
-from tritonmem_kernels.cpu.simd.vector import nearest_exponent, power_of_two, rounded, where
+from tritonmem_kernels.cpu.simd.vector import (
+    mantissa_near_one,
+    nearest_exponent,
+    power_of_two,
+    rounded,
+    where,
+)
 
 # Below e⁻⁶⁰ a weight counts as zero: products of smaller ones would be slow denormals.
 EXP_LIMIT = 60.0
@@ -31,26 +37,26 @@ def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
     """`scale` and `rest` with eˣ = scale · (1 + rest), from Taylor's series."""
     exponent = rounded(x * (1 / _LOG_2))
     r = x - exponent * _LOG_2_HIGH - exponent * _LOG_2_LOW
-    series = 1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))))
-    return power_of_two(exponent), r + r * r * series
+    square = r * r  # pairing the terms shortens the chain of dependent instructions
+    high = (1 / 24 + r * (1 / 120)) + square * (1 / 720 + r * (1 / 5040))
+    return power_of_two(exponent), (r + square * (1 / 2 + r * (1 / 6))) + square * square * high
 
 
 @inlined
 def exp(x: Vector) -> Vector:
     """For x up to `EXP_LIMIT`."""
-    scale, rest = _exp_parts(at_least(x, -EXP_LIMIT))
+    scale, rest = _exp_parts(x)
     return where(x < -EXP_LIMIT, 0.0, scale + scale * rest)
 
 
 @inlined
 def log(x: Vector) -> Vector:
-    """For x from 2⁻¹²⁶ to 2¹²⁶, by the series of 2 · artanh((m − 1) / (m + 1)) with m near 1."""
-    exponent = nearest_exponent(x)
-    mantissa = x * power_of_two(0.0 - exponent)
+    """For positive normal x, by the series of 2 · artanh((m − 1) / (m + 1)) with m near 1."""
+    exponent, mantissa = nearest_exponent(x), mantissa_near_one(x) + (x - x)  # keeps a NaN
     s = (mantissa - 1.0) / (mantissa + 1.0)
     square = s * s
-    series = 2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9))))
-    return exponent * _LOG_2 + s * series
+    series = (2 / 3 + square * (2 / 5)) + square * square * (2 / 7 + square * (2 / 9))
+    return exponent * _LOG_2 + (s * 2.0 + s * square * series)
 
 
 @inlined

@@ -7,6 +7,7 @@ cache while each head visits it. Slots past the last are zero, and have zero wei
 from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
 from tritonmem_kernels.cpu.simd.access import (
     get,
+    prefetch,
     put,
     transpose_block,
 )
@@ -20,10 +21,16 @@ def count_tiles(slots: int) -> int:
 
 
 @device
-def _transpose(target: Array, source: Array) -> None:
+def _transpose(target: Array, source: Array, matrix: Array) -> None:
+    """`matrix` is one of the two. Blocks skip about in it, so its next tile is asked for."""
+    ahead = len(matrix) if matrix.shape[1] * matrix.itemsize == matrix.strides[0] else 0
+    line, lines = 0, BLOCK if ahead == LANES else 0
     for row in range(0, target.shape[1], BLOCK):
         for column in range(0, target.shape[0], BLOCK):
             transpose_block(target, source, row, column)
+            for _ in range(lines):
+                prefetch(matrix, ahead, line * BLOCK)
+                line += 1
 
 
 @device
@@ -31,7 +38,7 @@ def load_tile(tile: Array, matrix: Array, start: int) -> None:
     """From the slots of `matrix [N,W]`, of any strides, that begin at `start`."""
     slots = matrix[start : start + tile.shape[1]]
     if matrix.strides[1] == matrix.itemsize:
-        _transpose(tile, slots)
+        _transpose(tile, slots, slots)
     else:
         for w in range(len(tile)):
             copy(tile[w], slots[:, w])
@@ -39,7 +46,8 @@ def load_tile(tile: Array, matrix: Array, start: int) -> None:
 
 @device
 def store_tile(matrix: Array, start: int, tile: Array) -> None:
-    _transpose(matrix[start : start + LANES], tile)
+    slots = matrix[start : start + LANES]
+    _transpose(slots, tile, slots)
 
 
 @device

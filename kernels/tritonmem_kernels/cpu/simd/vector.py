@@ -118,17 +118,26 @@ def _power_of_two(builder: Any, exponent: Any) -> Any:
     return builder.bitcast(builder.shl(biased, _INTEGERS(_MANTISSA_BITS)), FLOATS)
 
 
-def _nearest_exponent(builder: Any, value: Any) -> Any:
+def _whole_exponent(builder: Any, value: Any) -> Any:
     bits_of_root_half = _INTEGERS(0x3F3504F3)
     above = builder.sub(builder.bitcast(value, _INTEGERS), bits_of_root_half)
-    return builder.sitofp(builder.ashr(above, _INTEGERS(_MANTISSA_BITS)), FLOATS)
+    return builder.ashr(above, _INTEGERS(_MANTISSA_BITS))
+
+
+def _mantissa(builder: Any, value: Any) -> Any:
+    exponent = builder.shl(_whole_exponent(builder, value), _INTEGERS(_MANTISSA_BITS))
+    return builder.bitcast(builder.sub(builder.bitcast(value, _INTEGERS), exponent), FLOATS)
 
 
 splat = _unary(vector, lambda builder, value: value)
 sqrt = _unary(vector, _llvm("sqrt", FLOATS))
 rounded = _unary(vector, _llvm("rint", FLOATS))
 power_of_two = _unary(vector, _power_of_two)  # of whole numbers from −126 to 127
-nearest_exponent = _unary(vector, _nearest_exponent)  # round(log2(x)) of positive numbers
+# A positive x is 2^nearest_exponent(x) · mantissa_near_one(x), with the latter from √½ to √2.
+nearest_exponent = _unary(
+    vector, lambda builder, x: builder.sitofp(_whole_exponent(builder, x), FLOATS)
+)
+mantissa_near_one = _unary(vector, _mantissa)
 counting_from = _unary(vector, lambda builder, x: builder.fadd(x, FLOATS(list(range(LANES)))))
 total = _unary(types.float32, sum_lanes)
 largest = _unary(types.float32, _llvm("vector.reduce.fmax", ir.FloatType()))  # skips NaN
