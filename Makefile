@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet -n 2 --dist worksteal
 
 .PHONY: demo test lint test-bounds test-oldest-triton bench gpu-check
 
@@ -9,19 +10,28 @@ demo: .venv/examples.installed
 	$(BIN)/python -m examples.copy
 
 test: .venv/dev.installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
+	$(PYTEST)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+# A generic processor also takes the narrow vectors that machines without AVX-512 use.
+test-bounds: .venv/dev.installed
+	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic $(PYTEST) -k 'not triton' \
+		tests/cpu tests/*/test_against_reference.py tests/rnn/test_streaming.py
+
+test-oldest-triton: .venv/dev.installed
+	$(INSTALL) --no-deps --upgrade --target .venv/triton-3.6 triton==3.6.0
+	PYTHONPATH=.venv/triton-3.6 $(PYTEST) tests/gpu --ignore tests/gpu/test_gpu_check.py
+
 bench: .venv/dev.installed .venv/jax.installed
 	$(BIN)/python -m pytest bench
 
 # Uses the Python it is given, and installs nothing.
 gpu-check:
-	$(PYTHON) -m bench.gpu_check
+	$(PYTHON) bench/gpu_check.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -66,11 +66,12 @@ def sanitizer_checks(sanitizer: str | None) -> list[Check]:
     tests = *PYTEST, KERNEL_TESTS, "-k", "test_functions or test_replay"
     # Each tensor gets an allocation of its own, or an overrun would land in torch's cache unseen.
     environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    options = "--error-exitcode", "1", "--kernel-name", "regex=^[a-z_]+_kernel$"  # not torch's
+    # Neither torch's kernels nor the harmless API errors of its start-up count.
+    options = "--error-exitcode 1 --report-api-errors no --kernel-name regex=^[a-z_]+_kernel$"
     checks = []
     for tool in ("memcheck", "racecheck"):
         bare = [*tests, "--shard=0/100"]
-        command = [sanitizer, "--tool", tool, *options, *tests] if sanitizer else bare
+        command = [sanitizer, "--tool", tool, *options.split(), *tests] if sanitizer else bare
         checks.append(Check(tool, command, environment=environment))
     return checks
 
@@ -155,6 +156,7 @@ def main(
         sys.exit("gpu-check needs a GPU, and torch finds none. --rehearse runs without one.")
     path = [str(ROOT), str(ROOT / "kernels"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(path)}
+    environment["NVIDIA_TF32_OVERRIDE"] = "0"  # or the float32 reference would loosen the bound
     environment["TRITON_INTERPRET"] = str(int(rehearse))
     if rehearse:
         environment["CUDA_VISIBLE_DEVICES"] = ""

@@ -38,6 +38,7 @@ class FunctionOp(Operation):
     def __init__(self, name: str, arguments: dict[str, str], outputs: list[str]) -> None:
         super().__init__(name, setting_types=[float])  # eps, for those that take it
         self.arguments, self.outputs = arguments, outputs
+        self.last: tuple = None, None
         self.definition = getattr(definitions, name)
         self.usage_index = list(arguments).index("usage") if "usage" in arguments else None
         sources = {
@@ -48,12 +49,9 @@ class FunctionOp(Operation):
         self.output_sources = [[sources[axis] for axis in axes] for axes in outputs]
 
     def apply(self, tensors: Sequence[Tensor], backend: str, *eps: float) -> list[Tensor]:
-        self._check(tensors, eps)
-        inputs = list(tensors)
+        dtype, backend = self._resolve(tensors, backend, eps)
+        inputs, working = list(tensors), compute_dtype(dtype)
         usage = None if self.usage_index is None else inputs.pop(self.usage_index)
-        dtype = functools.reduce(_promote, [x.dtype for x in inputs])
-        working = compute_dtype(dtype)
-        backend = choose_backend(backend, inputs[0].device, dtype)
         inputs = [cast(x, working) for x in inputs]
         if usage is not None and self.usage_index is not None:
             if usage.dtype == torch.float64 and working != torch.float64:
@@ -61,6 +59,24 @@ class FunctionOp(Operation):
                 usage = usage.argsort(stable=True).argsort()
             inputs.insert(self.usage_index, cast(usage.detach(), working))
         return [cast(output, dtype) for output in self(inputs, eps, backend)]
+
+    def _resolve(
+        self, tensors: Sequence[Tensor], backend: str, eps: Sequence[float]
+    ) -> tuple[torch.dtype, str]:
+        """The result's dtype and the back end. A call like the last one is not checked again."""
+        call = None
+        if not torch.compiler.is_compiling() and all(type(x) is Tensor for x in tensors):
+            call = backend, eps, [(x.shape, x.dtype, x.device) for x in tensors]
+            last_call, resolved = self.last
+            if call == last_call:
+                return resolved
+        self._check(tensors, eps)
+        dtypes = [x.dtype for index, x in enumerate(tensors) if index != self.usage_index]
+        dtype = functools.reduce(_promote, dtypes)
+        resolved = dtype, choose_backend(backend, tensors[0].device, dtype)
+        if call is not None:
+            self.last = call, resolved
+        return resolved
 
     def _check(self, tensors: Sequence[Tensor], eps: Sequence[float]) -> None:
         sizes: dict[str, int] = {}

@@ -278,17 +278,17 @@ def _plain(tensors: Inputs) -> bool:
     return (
         _PLAIN_TYPES.issuperset(map(type, tensors))
         and not torch._C._len_torch_dispatch_stack()
-        and not any(map(_is_lazy, tensors))
+        and not any(map(is_lazy, tensors))
     )
 
 
-def _is_lazy(tensor: Tensor | None) -> bool:
+def is_lazy(tensor: Tensor | None) -> bool:
     """`z.conj().imag` is negated only by a flag, and the gradient of `sgn` has no storage."""
     return tensor is not None and (tensor.is_neg() or tensor._is_zerotensor())
 
 
 def _stored(tensors: Inputs) -> Inputs:
-    return [x.clone() if _is_lazy(x) else x for x in tensors]
+    return [x.clone() if is_lazy(x) else x for x in tensors]
 
 
 def _check_replayed(inputs: Inputs, backend: str) -> None:

@@ -169,7 +169,7 @@ class MemoryAugmentedRNN(nn.Module):
         dtypes, device = self._accepted_input()
         check_tensor("input", input, ("B", self.input_size), dtypes, device)
         mode = reset_modes(reset, input.shape[:1], device)
-        modes = None if mode is None else mode.contiguous().unsqueeze(0)
+        modes = None if mode is None else mode.unsqueeze(0)
         output, state = self._run(input.unsqueeze(0), state, modes)
         return output.squeeze(0), state
 

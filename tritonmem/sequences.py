@@ -41,7 +41,7 @@ class Batch:
 
         modes = reset_modes(reset, input.shape[:-1], device)
         self.input = self._time_major(input)
-        self.modes = None if modes is None else self._time_major(modes).contiguous()
+        self.modes = None if modes is None else self._time_major(modes)
         self.padding = None
         if lengths is not None:
             self.padding = find_padding(lengths, (self.input.shape[1],), self.input)

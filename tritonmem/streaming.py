@@ -17,7 +17,7 @@ from tritonmem.backends import load_kernels
 from tritonmem.controller import weight_shapes
 from tritonmem.fusion import has_stock_modules
 from tritonmem.memory.kind import Kind
-from tritonmem.registration import is_intercepted
+from tritonmem.registration import is_intercepted, is_lazy
 from tritonmem.scan.arguments import Layout
 from tritonmem.state import RNNState
 
@@ -84,10 +84,9 @@ def step(
 
 def _are_ready(tensors: list[Any], dtype: torch.dtype) -> bool:
     for x in tensors:
-        if (
-            not (type(x) in _PLAIN_TYPES and x.dtype is dtype and x.is_cpu and x.is_contiguous())
-            or x.is_neg()
-        ):
+        if not (
+            type(x) in _PLAIN_TYPES and x.dtype is dtype and x.is_cpu and x.is_contiguous()
+        ) or is_lazy(x):
             return False
     return True
 

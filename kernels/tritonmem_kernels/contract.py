@@ -106,7 +106,7 @@ class Forward(Protocol):
         settings: tuple,
         state: Sequence[Tensor],
         interface: Tensor,  # [T,B,interface_size], contiguous; step t is filled just in time
-        modes: Tensor | None,  # [T,B], contiguous; None is RUN everywhere
+        modes: Tensor | None,  # [T,B]; None is RUN everywhere
         record: Sequence[Tensor],
         keep: bool,
         reads: Tensor,  # out: [T,B,R·W], unit stride on the last axis only

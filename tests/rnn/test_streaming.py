@@ -13,6 +13,7 @@ from tests.support.models import (
     sequence_inputs,
 )
 from tests.support.tensors import each_layout, map_floats
+from tritonmem import streaming
 
 
 def one_step(rnn, batch=2):
@@ -33,6 +34,9 @@ def assert_same_without_gradients(rnn, inputs):
 @pytest.mark.parametrize("reset", [None, torch.tensor([False, True, False])], ids=["run", "reset"])
 def test_controllers(kind, options, reset):
     rnn = make_rnn(make_memory(kind, 70, 19), **options)
+    with torch.no_grad():
+        short = streaming.step(rnn, **one_step(rnn, 3), reset=reset)
+    assert (short is None) == (options["controller"] == "own")
     assert_same_without_gradients(rnn, {**one_step(rnn, batch=3), "reset": reset})
 
 

@@ -35,6 +35,13 @@ def test_state_lengths_and_resets_are_inputs(kind, device):
         program(**{**inputs, "lengths": torch.tensor([5, 4, 2])})
 
 
+def test_a_reset_may_be_laid_out_unlike_the_example(backend, device):
+    rnn, input = make_rnn("ntm", backend=backend, device=device), random_input(3, 2, device)
+    reset = torch.tensor([[False, True, False], [False, False, False]], device=device).T
+    program = torch.export.export(rnn, (input,), {"reset": reset.contiguous()}).module()
+    assert_trees_equal(program(input, reset=reset), rnn(input, reset=reset.contiguous()))
+
+
 @pytest.fixture(params=["ntm", "lrua"])
 def rnn(request, device):
     return make_rnn(request.param, device=device)

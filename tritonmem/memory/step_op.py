@@ -74,7 +74,7 @@ class StepOp(Operation):
 def _as_sequence(inputs: Inputs) -> tuple[Tensor, Tensor | None, Sequence[Tensor]]:
     """The kernels take sequences; this one has a single step."""
     interface, mode, *state = inputs
-    modes = None if mode is None else mode.contiguous().unsqueeze(0)
+    modes = None if mode is None else mode.unsqueeze(0)
     return interface.contiguous().unsqueeze(0), modes, state
 
 

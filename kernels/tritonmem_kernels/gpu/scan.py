@@ -13,7 +13,8 @@ from tritonmem_kernels.gpu.cell import add_masked, cell, cell_backward
 ALL_ROWS = slice(None)
 
 
-new_empty = Tensor.new_empty
+def new_empty(like: Tensor, shape: Sequence[int]) -> Tensor:
+    return like.new_empty(shape)
 
 
 def pack(weights: Sequence[Sequence[Tensor]], backward: bool) -> list[Tensor]:

@@ -131,6 +131,7 @@ class Run:
         self.grid = memory_grid(contents, self.record.weights.shape[2])
         self.checkpoints = self.record.checkpoints.numel() // contents.numel()
         self.interface = interface
+        modes = None if modes is None else modes.contiguous()
         self.history = modes, self.record.controls, self.record.weights
 
     def checkpoint(self, t: int) -> tuple[Tensor, int] | None:

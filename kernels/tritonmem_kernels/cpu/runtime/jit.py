@@ -1,6 +1,5 @@
 """Compiling kernels with Numba, and keeping them on disk."""
 
-import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +7,7 @@ from types import FunctionType
 from typing import Any, TypeAlias
 
 import numba
+from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 # Inside a kernel. Arrays are float32 unless said otherwise; a vector is `vector.LANES` numbers.
@@ -21,11 +21,9 @@ device = register_jitable(**OPTIONS, no_cfunc_wrapper=True)
 inlined = register_jitable(**OPTIONS, no_cfunc_wrapper=True, forceinline=True)
 
 
-@functools.cache
-def _sources() -> bytes:
-    package = Path(__file__).parents[1]
-    paths = sorted([*package.rglob("*.py"), *package.parent.glob("*.py")])
-    return b"".join(path.read_bytes() for path in paths)
+_PACKAGE = Path(__file__).parents[1]
+_PATHS = sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.parent.glob("*.py")])
+_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in _PATHS)).hexdigest()
 
 
 def compile_cached(
@@ -33,10 +31,12 @@ def compile_cached(
 ) -> Any:
     """Compile `template` with `names` among its globals; `key` must tell such variants apart.
 
-    Numba's cache overlooks globals and edits to other files, so a digest of both goes into the
-    name that it files the code under.
+    Numba's cache overlooks globals and edits to other files, and processes that add different
+    entries under one name can corrupt it. So all that shapes the code goes into the name.
     """
-    digest = hashlib.sha256(_sources() + f"{key} {numba.config.BOUNDSCHECK}".encode()).hexdigest()
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    identity = f"{_SOURCES} {key} {processor} {numba.config.BOUNDSCHECK}"
+    digest = hashlib.sha256(identity.encode()).hexdigest()
     function = FunctionType(template.__code__, {**template.__globals__, **names})
     function.__qualname__ = function.__name__ = f"{name}_{digest[:16]}"
     try:
