@@ -36,7 +36,7 @@ def test_controllers(kind, options, reset):
     rnn = make_rnn(make_memory(kind, 70, 19), **options)
     with torch.no_grad():
         short = streaming.step(rnn, **one_step(rnn, 3), reset=reset)
-    assert (short is None) == (options["controller"] == "own")
+    assert (short is None) == (options.get("controller") == "own")
     assert_same_without_gradients(rnn, {**one_step(rnn, batch=3), "reset": reset})
 
 

@@ -1,7 +1,8 @@
 """Recycles large buffers, as torch does on a GPU.
 
 The C allocator hands them back to the system, and faulting their pages in again can take longer
-than the kernel that fills them.
+than the kernel that fills them. They come from NumPy, which asks for huge pages where torch does
+not, so that one too large to keep is still quick to touch.
 """
 
 import math
@@ -22,14 +23,14 @@ _idle: dict[int, np.ndarray] = {}  # by id, oldest first. Each change is one ato
 
 def new_empty(like: Tensor, shape: Sequence[int]) -> Tensor:
     """`like.new_empty(shape)`, for a float32 `like`."""
-    if type(like) not in _REAL or not SMALLEST_POOLED <= math.prod(shape) <= MOST_KEPT // 2:
+    if type(like) not in _REAL or (size := math.prod(shape)) < SMALLEST_POOLED:
         return like.new_empty(shape)
-    size = math.prod(shape)
-    buffer = _take(1 << (size - 1).bit_length())
+    is_kept = size <= MOST_KEPT // 2
+    buffer = _take(1 << (size - 1).bit_length() if is_kept else size)
     start = -buffer.ctypes.data // buffer.itemsize % ALIGNMENT
     lent = buffer[start : start + size].reshape(shape)
-    # The storage holds `lent` for as long as any tensor uses it.
-    weakref.finalize(lent, _give_back, buffer).atexit = False
+    if is_kept:  # the storage holds `lent` for as long as any tensor uses it
+        weakref.finalize(lent, _give_back, buffer).atexit = False
     return torch.from_numpy(lent)
 
 
