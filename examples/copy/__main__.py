@@ -72,6 +72,8 @@ def main(settings: Settings, run: Run) -> None:
         sizes = task.sizes_at(progress)
         while True:
             input, target = task.draw(rows, *sizes[int(torch.randint(len(sizes), ()))])
+            if task.input_noise:
+                input = input + task.input_noise * torch.randn_like(input)
             yield cross_entropy(network(input), target)
 
     def validate() -> float:

@@ -25,6 +25,7 @@ class Task:
     test_sizes: list[Size]
     recipe: Recipe
     curriculum: Sequence[Size] = ()  # easiest first
+    input_noise: float = 0.0  # its standard deviation, in training only
     heads: int = 1
     lookup_table: bool = False  # whether the memory starts with learned addresses in it
     optimum: Callable[[Tensor], Tensor] | None = None  # input -> the best possible logits
@@ -53,7 +54,9 @@ TASKS: dict[TaskName, Task] = {
         training_sizes=_sizes(*range(1, 21)),
         validation_sizes=_sizes(19, 100),
         test_sizes=_sizes(20, 40, 80, 120),
-        recipe=Recipe(sequences=32_000, batch_size=16, learning_rate=3e-3),
+        recipe=Recipe(sequences=48_000, batch_size=16, learning_rate=1.5e-3),
+        # Without noise, about one sequence in a thousand nudges the waiting read head off its slot.
+        input_noise=0.3,
     ),
     "reverse": Task(
         sequences.reverse,
