@@ -20,7 +20,7 @@ The module `scan` has
 
     forward(controller, memory)               `loop` over the back end's own kernels; either
     backward(controller, gradients, memory)   `controller` or `memory` may be None
-    multiply(products)                        each `Product`, in order
+    multiply(products)                        each `Product`; none may need another's result
     pack(weights, backward)                   each weight in the form that `loop` multiplies by.
                                               A weight is `[out,in]`, as blocks side by side; the
                                               way back multiplies by it, not by its transpose.
@@ -69,13 +69,12 @@ class LRUASettings(NamedTuple):
 
 
 class Product(NamedTuple):
-    """`out = x @ weight`, plus `bias`, or plus `out` if it `adds`. Rows of `out` are contiguous."""
+    """`out = x @ weight`, plus any `bias`. Rows of `out` are contiguous."""
 
     out: Tensor
     x: Tensor
     weight: Tensor
     bias: Tensor | None = None
-    adds: bool = False
 
 
 def segment_length(steps: int) -> int:

@@ -31,20 +31,14 @@ def threads(request):
 @pytest.mark.usefixtures("threads")
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 0, 3), (7, 3000, 701), (403, 261, 131)], ids=str)
-def test_multiply_sets_and_adds(shape, layout):
+def test_multiply(shape, layout):
     rows, depth, columns = shape
     x, weight = layout(whole_numbers(rows, depth)), layout(whole_numbers(depth, columns))
     bias, room = whole_numbers(columns), torch.full((2, rows, columns + 1), torch.nan)
     plain, biased = room[..., :-1]
-    multiply(
-        [
-            Product(plain, x, weight),
-            Product(biased, x, weight, bias),
-            Product(biased, x, weight, adds=True),
-        ]
-    )
+    multiply([Product(plain, x, weight), Product(biased, x, weight, bias)])
     assert plain.equal(x @ weight)
-    assert biased.equal(bias + 2 * x @ weight)
+    assert biased.equal(bias + x @ weight)
     assert room[..., -1].isnan().all()
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from tritonmem.scan.arguments import Arguments, flatten_state
@@ -45,14 +46,9 @@ def forward(
     memory = start_memory(reads)
     scan.forward(tape.controller(layers, interface, packed[-1]), memory)
 
-    (weight, bias), out = arguments.output, _rows(output)
-    from_hidden, from_reads = weight.t().split_with_sizes([tape.hidden_size, tape.read_size])
-    scan.multiply(
-        [
-            Product(out, _rows(buffers[0]), from_hidden, bias),
-            Product(out, _rows(reads), from_reads, adds=True),
-        ]
-    )
+    (weight, bias), features = arguments.output, buffers[0]
+    features[..., tape.hidden_size :] = reads
+    scan.multiply([Product(_rows(output), _rows(features), weight.t(), bias)])
     last = tape.last_rows()
     controller, last_reads = tape.split_state([layer.carried[last] for layer in layers])
     return flatten_state(controller, last_reads, () if memory is None else memory.final)
@@ -73,22 +69,14 @@ def backward(
     packed = tape.pack_weights(kernels, backward=True)
     grad_buffers = tape.allocate(kernels)
     layers, grad_layers = tape.layers(buffers, packed), tape.layers(grad_buffers, packed)
+    grad_output, grad_features = _rows(grad_output), grad_buffers[0]
+    scan.multiply([Product(_rows(grad_features), grad_output, arguments.output[0])])
     last, last_rows = tape.last_rows(), tape.join_state(grad_controller, grad_last_reads)
     for grad, row in zip(grad_layers, last_rows, strict=True):
         if grad.seen is not grad.carried:
             grad.seen.zero_()
         grad.carried.zero_()[last] = row
-
-    grad_output, grad_reads = _rows(grad_output.contiguous()), tape.reads(grad_layers)
-    to_hidden, to_reads = arguments.output[0].split_with_sizes(
-        [tape.hidden_size, tape.read_size], 1
-    )
-    scan.multiply(
-        [
-            Product(_rows(grad_buffers[0]), grad_output, to_hidden),
-            Product(_rows(grad_reads), grad_output, to_reads, adds=True),
-        ]
-    )
+    grad_reads = tape.reads(grad_layers).add_(grad_features[..., tape.hidden_size :])
 
     memory = start_memory(grad_reads, grad_buffers[1])
     gradients = loop.Gradients(grad_layers, grad_buffers[1], packed[-1])
@@ -109,39 +97,38 @@ def _parameter_gradients(
     kernels: ModuleType,
     tape: Tape,
     layers: Sequence[loop.Layer],
-    hidden: Tensor,
+    features: Tensor,
     gradients: loop.Gradients,
     grad_output: Tensor,
     needed: Arguments,
 ) -> tuple[Tensor | None, list, Sequence, Sequence]:
     """The gradients of the input, the layers, the interface and the output layer."""
-    input, hidden, products = tape.arguments.input, _rows(hidden), []
+    input, products = tape.arguments.input, []
 
-    def weight_gradient(grad: Tensor, *inputs: Tensor) -> Tensor:
-        """For a linear layer that took `inputs`, side by side. It is filled at the end."""
-        sizes, grad = [x.shape[1] for x in inputs], grad.t()
-        result = kernels.scan.new_empty(grad, (grad.shape[0], sum(sizes)))
-        for columns, x in zip(result.split_with_sizes(sizes, 1), inputs, strict=True):
-            products.append(Product(columns, grad, x))
+    def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+        """For a linear layer that took `x [T,B,·]`. It is filled at the end."""
+        result = kernels.scan.new_empty(grad, (grad.shape[1], x.shape[2]))
+        products.append(Product(result, grad.t(), _rows(x)))
         return result
 
     def layer_gradients(depth: int) -> Sequence[Tensor]:
-        grad, below = _rows(gradients.layers[depth].gates), tape.below[depth]
-        seen, bias = _rows(layers[depth].seen[: tape.steps]), grad.sum(0)
-        weight_ih = weight_gradient(grad, *([] if depth else [_rows(input)]), seen[:, :below])
-        if not tape.hidden_columns:
+        grad, seen = _rows(gradients.layers[depth].gates), layers[depth].seen
+        below, hidden = tape.below[depth], tape.hidden_columns
+        x, bias = seen[: tape.steps, :, :below], grad.sum(0)
+        weight_ih = weight_gradient(grad, x if depth else torch.cat([input, x], 2))
+        if not hidden:
             return weight_ih, bias
-        weight_hh = weight_gradient(grad, seen[:, below : below + tape.hidden_size])
+        weight_hh = weight_gradient(grad, seen[: tape.steps, :, below : below + hidden])
         return weight_ih, weight_hh, bias, bias.clone()
 
-    def linear_gradients(wanted: Sequence[bool], grad: Tensor, *inputs: Tensor) -> Sequence:
-        return (weight_gradient(grad, *inputs), grad.sum(0)) if any(wanted) else (None, None)
+    def linear_gradients(wanted: Sequence[bool], grad: Tensor, x: Tensor) -> Sequence:
+        return (weight_gradient(grad, x), grad.sum(0)) if any(wanted) else (None, None)
 
     by_layer = [
         layer_gradients(i) if any(wanted) else None for i, wanted in enumerate(needed.layers)
     ]
-    interface = linear_gradients(needed.interface, _rows(gradients.interface), hidden)
-    output = linear_gradients(needed.output, grad_output, hidden, _rows(tape.reads(layers)))
+    interface = linear_gradients(needed.interface, _rows(gradients.interface), layers[-1].output)
+    output = linear_gradients(needed.output, grad_output, features)
     grad_input = None
     if needed.input:
         grad_input = kernels.scan.new_empty(input, input.shape)

@@ -16,8 +16,8 @@ from tritonmem_kernels.contract import GRU, HOLD, LSTM, RUN, segment_length
 class Tape:
     """Shapes and masks of one call. Its buffers are a flat list, so that an op can return them:
 
-    the top layer's output, the interface, then for each layer `carried`, `gates` and, if it has
-    a mask, `seen`. The backward pass has a second such list for the gradients.
+    the output layer's input `[h | reads]`, the interface, then for each layer `carried`, `gates`
+    and, if it has a mask, `seen`. The backward pass has a second such list for the gradients.
     """
 
     def __init__(self, arguments: Arguments, layout: Layout) -> None:
@@ -36,7 +36,8 @@ class Tape:
         input, bias = self.arguments.input, self.arguments.interface[1]
         steps, batch, hidden_size = self.steps, self.batch, self.hidden_size
         gates = hidden_size * (4 if self.layout.cell in (LSTM, GRU) else 1)
-        shapes = [(steps, batch, hidden_size), (steps, batch, 0 if bias is None else bias.shape[0])]
+        interface_size = 0 if bias is None else bias.shape[0]
+        shapes = [(steps, batch, hidden_size + self.read_size), (steps, batch, interface_size)]
         for below, masked in zip(self.below, self.masked, strict=True):
             columns = below + hidden_size * self.layout.states_per_layer
             shapes += [(steps + 1, batch, columns), (steps, batch, gates)]
@@ -61,7 +62,7 @@ class Tape:
 
     def layers(self, buffers: Sequence[Tensor], weights: Sequence[Tensor]) -> list[loop.Layer]:
         layers: list[loop.Layer] = []
-        output, rest = buffers[0], list(buffers[2:])
+        output, rest = buffers[0][..., : self.hidden_size], list(buffers[2:])
         for depth in reversed(range(self.layout.num_layers)):
             seen = rest.pop() if self.masked[depth] else rest[-2]
             gates, carried = rest.pop(), rest.pop()

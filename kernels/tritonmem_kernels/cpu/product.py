@@ -81,9 +81,8 @@ def pack(weights: Sequence[Sequence[Tensor]], backward: bool) -> list[Tensor]:
 
 @Kernel
 def _multiply(part: int, parts: int, products: list, scratch: Array) -> None:
-    """Equal shapes are split alike, so a thread adds only to what it wrote itself."""
     for i in range(len(products)):
-        out, x, weight, bias, adds = products[i]
+        out, x, weight, bias = products[i]
         first, last = 0, count_tiles(out.shape[1])
         if len(out) >= 4 * AT_ONCE * parts:
             size = -(-len(out) // (AT_ONCE * parts)) * AT_ONCE
@@ -92,7 +91,7 @@ def _multiply(part: int, parts: int, products: list, scratch: Array) -> None:
             first, last = part * last // parts, (part + 1) * last // parts
         for start in range(first * LANES, last * LANES, LANES):
             base = load(bias, start)
-            for row in range(0 if adds else len(out)):
+            for row in range(len(out)):
                 store(out[row], start, base)
             for k in range(0, len(weight), len(scratch)):
                 tile = scratch[: len(weight) - k]
@@ -102,8 +101,8 @@ def _multiply(part: int, parts: int, products: list, scratch: Array) -> None:
 
 def multiply(products: Sequence[Product]) -> None:
     items, work = [], 0
-    for out, x, weight, bias, adds in products:
-        items.append((out, x, weight, _NO_BIAS if bias is None else bias.contiguous(), adds))
+    for out, x, weight, bias in products:
+        items.append((out, x, weight, _NO_BIAS if bias is None else bias.contiguous()))
         work += x.numel() * (out.shape[1] + LANES // 2) // MULTIPLY_ADDS_PER_WORK
     parts = count_parts(work, work)
     _multiply(parts, work, parts, items, _TILE)

@@ -23,12 +23,11 @@ def pack(weights: Sequence[Sequence[Tensor]], backward: bool) -> list[Tensor]:
 
 
 def multiply(products: Sequence[Product]) -> None:
-    for out, x, weight, bias, adds in products:
-        if bias is not None:
-            out.copy_(bias)
-        elif not adds:
-            out.zero_()
-        add_product(out, x, weight)
+    for out, x, weight, bias in products:
+        if bias is None:
+            torch.mm(x, weight, out=out)
+        else:
+            torch.addmm(bias, x, weight, out=out)
 
 
 def add_product(out: Tensor, x: Tensor, weight: Tensor) -> None:
