@@ -18,7 +18,6 @@ from tritonmem_kernels.cpu.simd.vector import (
     broadcast,
     call_llvm,
     shuffle,
-    sum_lanes,
     vector,
 )
 
@@ -200,14 +199,21 @@ def add_partial_dot(typing_context: Any, sums: Any, row: Any, left: Any, right: 
 
 
 @intrinsic
-def finish_dot(typing_context: Any, sums: Any, row: Any) -> Any:
-    """The sum of `sums[row]`."""
+def finish_dots(typing_context: Any, totals: Any, sums: Any, start: Any, adds: Any) -> Any:
+    """Set BLOCK of `totals` from `start` to the sums of those rows of `sums`, or add to them."""
 
-    def emit(builder: Any, sums: _Array, row: Any) -> Any:
-        address = sums.whole_row(row, _BLOCK_FLOATS)
-        return sum_lanes(builder, builder.load(address, align=_FLOAT_BYTES))
+    def emit(builder: Any, totals: _Array, sums: _Array, start: Any, adds: Any) -> None:
+        zeros = _BLOCK_FLOATS(None)
+        rows = [sums.load([builder.add(start, _word(i)), _word(0)], zeros) for i in range(BLOCK)]
+        while len(rows) > 1:  # each round halves the lanes that a row is spread over
+            rows = [
+                builder.fadd(*(shuffle(builder, a, b, range(i, 2 * BLOCK, 2)) for i in (0, 1)))
+                for a, b in zip(rows[::2], rows[1::2], strict=True)
+            ]
+        base = builder.select(adds, totals.load([start], zeros), zeros)
+        totals.store([start], builder.fadd(base, rows[0]))
 
-    return _signature(types.float32, emit, sums, types.int64)
+    return _signature(types.void, emit, totals, sums, types.int64, types.boolean)
 
 
 def _transposed(builder: Any, rows: list) -> list:

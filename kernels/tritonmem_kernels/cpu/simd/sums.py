@@ -6,7 +6,7 @@ inside the pass, and for each span of slots, so that float32 never absorbs a lon
 
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array, device, inlined
-from tritonmem_kernels.cpu.simd.access import clear_partial_dot, finish_dot
+from tritonmem_kernels.cpu.simd.access import clear_partial_dot, finish_dots
 from tritonmem_kernels.cpu.simd.vector import BLOCK
 
 SPAN = 4096
@@ -34,9 +34,12 @@ def finish_sums(totals: Array, sums: Array, adds: bool) -> None:
     """Set `totals [H,W]`, or add to it."""
     width = totals.shape[1]
     for head in range(len(sums)):
-        for w in range(width):
-            result, row = totals[head, w] if adds else 0.0, w  # float64
-            while row < sums.shape[1]:
-                result += finish_dot(sums[head], row)
-                row += width
-            totals[head, w] = result
+        spans = sums.shape[1] // width
+        while spans > 1:  # in pairs, into the first span
+            half = spans // 2
+            spans -= half
+            for row in range(half * width):
+                for lane in range(BLOCK):
+                    sums[head, row, lane] += sums[head, row + spans * width, lane]
+        for w in range(0, width, BLOCK):
+            finish_dots(totals[head], sums[head], w, adds)

@@ -56,7 +56,7 @@ def call_llvm(builder: Any, name: str, result: ir.Type, *arguments: Any, **flags
     return builder.call(function, arguments, **flags)
 
 
-def sum_lanes(builder: Any, value: Any) -> Any:
+def _sum_lanes(builder: Any, value: Any) -> Any:
     name, zero = f"vector.reduce.fadd.v{value.type.count}f32", ir.FloatType()(-0.0)
     return call_llvm(builder, name, ir.FloatType(), zero, value, fastmath=("reassoc",))
 
@@ -139,7 +139,7 @@ nearest_exponent = _unary(
 )
 mantissa_near_one = _unary(vector, _mantissa)
 counting_from = _unary(vector, lambda builder, x: builder.fadd(x, FLOATS(list(range(LANES)))))
-total = _unary(types.float32, sum_lanes)
+total = _unary(types.float32, _sum_lanes)
 largest = _unary(types.float32, _llvm("vector.reduce.fmax", ir.FloatType()))  # skips NaN
 smallest = _unary(types.float32, _llvm("vector.reduce.fmin", ir.FloatType()))  # skips NaN
 
