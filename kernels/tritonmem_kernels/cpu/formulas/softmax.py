@@ -6,9 +6,7 @@ from tritonmem_kernels.cpu.runtime.jit import Array, device
 from tritonmem_kernels.cpu.simd.access import load, load_or, store
 from tritonmem_kernels.cpu.simd.elementary import at_least, exp
 from tritonmem_kernels.cpu.simd.rows import inner, scale
-from tritonmem_kernels.cpu.simd.sums import (
-    SPAN,
-)
+from tritonmem_kernels.cpu.simd.sums import SPAN
 from tritonmem_kernels.cpu.simd.vector import LANES, largest, splat, total
 
 

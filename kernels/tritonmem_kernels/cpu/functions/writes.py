@@ -10,11 +10,7 @@ from tritonmem_kernels.cpu.runtime.jit import Array
 from tritonmem_kernels.cpu.runtime.launch import Kernel
 from tritonmem_kernels.cpu.runtime.pool import new_empty
 from tritonmem_kernels.cpu.simd.rows import copy_rows, fill, fill_rows
-from tritonmem_kernels.cpu.simd.sums import (
-    clear_sums,
-    finish_sums,
-    scratch_for_sums,
-)
+from tritonmem_kernels.cpu.simd.sums import clear_sums, finish_sums, scratch_for_sums
 from tritonmem_kernels.cpu.simd.tiles import load_tile, store_tile
 from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
 

@@ -25,7 +25,7 @@ _WORD = ir.IntType(64)
 
 
 class Scratch:
-    """Asks for a float32 array of this shape for each thread, not initialised."""
+    """Each use asks for a float32 array of this shape for each thread, not initialised."""
 
     __slots__ = ("shape",)
 

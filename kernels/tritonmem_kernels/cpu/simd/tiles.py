@@ -5,12 +5,7 @@ cache while each head visits it. Slots past the last are zero, and have zero wei
 """
 
 from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
-from tritonmem_kernels.cpu.simd.access import (
-    get,
-    prefetch,
-    put,
-    transpose_block,
-)
+from tritonmem_kernels.cpu.simd.access import get, prefetch, put, transpose_block
 from tritonmem_kernels.cpu.simd.rows import copy
 from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
 

@@ -14,6 +14,7 @@ from tritonmem_kernels.cpu.formulas.activations import (
 from tritonmem_kernels.cpu.formulas.sharpen import sharpen, sharpen_backward, take_logarithms
 from tritonmem_kernels.cpu.formulas.shift import shift, shift_backward
 from tritonmem_kernels.cpu.formulas.softmax import softmax, softmax_backward
+from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array, device, inlined
 from tritonmem_kernels.cpu.simd.access import load, matrix, store
 from tritonmem_kernels.cpu.simd.vector import LANES, splat, total
@@ -27,6 +28,21 @@ class Fields(NamedTuple):
     gamma: Array  # [H], less 1
     erase: Array  # [write_heads,W]
     add: Array  # [write_heads,W]
+
+
+class Stages(NamedTuple):
+    """Scratch for one head's weights on their way."""
+
+    content: Array
+    gated: Array
+    shifted: Array
+    logs: Array
+    wrapped: Array  # [N + S − 1]
+
+
+def scratch_for_stages(settings: NTMSettings) -> Stages:
+    row = Scratch(settings.slots)
+    return Stages(row, row, row, row, Scratch(settings.slots + 2 * settings.shift_range))
 
 
 @inlined
@@ -85,28 +101,23 @@ def activate_backward(settings: NTMSettings, grad: Array, controls: Array, raw: 
 
 @device
 def _before_sharpening(
-    stages: Array, previous: Array, similarity: Array, fields: Fields, head: int, wrapped: Array
+    stages: Stages, previous: Array, similarity: Array, fields: Fields, head: int
 ) -> None:
     """Fill `stages` with the content, the gated and the shifted weights."""
-    content, gated, gate = stages[0], stages[1], fields.gate[head]
+    content, gated, gate = stages.content, stages.gated, fields.gate[head]
     softmax(content, similarity, fields.strength[head])
     for start in range(0, len(gated), LANES):
         store(gated, start, load(content, start) * gate + load(previous, start) * (1 - gate))
-    shift(stages[2], gated, fields.shift[head], wrapped)
+    shift(stages.shifted, gated, fields.shift[head], stages.wrapped)
 
 
 @device
 def address(
-    weights: Array,
-    previous: Array,
-    similarity: Array,
-    fields: Fields,
-    stages: Array,
-    wrapped: Array,
+    weights: Array, previous: Array, similarity: Array, fields: Fields, stages: Stages
 ) -> None:
     for head in range(len(weights)):
-        _before_sharpening(stages, previous[head], similarity[head], fields, head, wrapped)
-        sharpen(weights[head], stages[3], stages[2], 1 + fields.gamma[head])
+        _before_sharpening(stages, previous[head], similarity[head], fields, head)
+        sharpen(weights[head], stages.logs, stages.shifted, 1 + fields.gamma[head])
 
 
 @device
@@ -118,13 +129,12 @@ def address_backward(
     previous: Array,
     similarity: Array,
     fields: Fields,
-    stages: Array,
-    wrapped: Array,
+    stages: Stages,
 ) -> None:
     """Turn `grad_weights` into the previous weights' gradient, and fill the other two."""
-    content, gated, shifted, logs = stages[0], stages[1], stages[2], stages[3]
+    content, gated, shifted, logs, wrapped = stages
     for head in range(len(weights)):
-        _before_sharpening(stages, previous[head], similarity[head], fields, head, wrapped)
+        _before_sharpening(stages, previous[head], similarity[head], fields, head)
         grad, grad_content, gate = grad_weights[head], grad_similarity[head], fields.gate[head]
         gamma = 1 + fields.gamma[head]
         take_logarithms(logs, shifted)

@@ -1,153 +1,40 @@
-"""The NTM's fused step: two passes over the memory forward, and two backward."""
+"""The NTM's step backward: one pass to the weights, and one to the keys and the memory."""
 
 from typing import NamedTuple
 
-from torch import Tensor
-
-from tritonmem_kernels.contract import COSINE_EPS, HOLD, NTM_INITIAL_CONTENTS, RESET, NTMSettings
+from tritonmem_kernels.contract import HOLD, NTM_INITIAL_CONTENTS, RESET, NTMSettings
 from tritonmem_kernels.cpu.formulas.cosine import (
+    Match,
     cosines,
     cosines_backward,
     normalize_keys,
     normalize_keys_backward,
+    scratch_for_match,
 )
 from tritonmem_kernels.cpu.formulas.erase_add import erase_add, erase_add_backward
-from tritonmem_kernels.cpu.formulas.ntm_addressing import (
-    activate,
+from tritonmem_kernels.cpu.ntm.heads import (
+    Stages,
     activate_backward,
-    address,
     address_backward,
+    scratch_for_stages,
     split_fields,
 )
 from tritonmem_kernels.cpu.run import (
     BackwardRun,
-    ForwardRun,
     Run,
-    allocate,
     fill_memory,
     load_checkpoint,
     mode_at,
-    save_checkpoint,
     weight_indices,
 )
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array, device
 from tritonmem_kernels.cpu.simd.access import matrix
-from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
+from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections
 from tritonmem_kernels.cpu.simd.rows import copy_rows, fill, fill_rows
-from tritonmem_kernels.cpu.simd.sums import (
-    clear_sums,
-    finish_sums,
-    scratch_for_sums,
-)
+from tritonmem_kernels.cpu.simd.sums import clear_sums, finish_sums, scratch_for_sums
 from tritonmem_kernels.cpu.simd.tiles import count_tiles, load_tiles, store_tiles
 from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
-
-
-def allocate_record(settings: NTMSettings, interface: Tensor, keep: bool) -> list[Tensor]:
-    heads = settings.read_heads + settings.write_heads
-    return allocate(settings.slots, settings.width, heads, 0, interface, keep)
-
-
-class _Addressing(NamedTuple):
-    """Scratch for finding the heads' weights."""
-
-    units: Array  # [H,W]
-    similarity: Array  # [H,N]
-    inverse_lengths: Array  # [N]
-    stages: Array  # [4,N]
-    wrapped: Array  # [N + S − 1]
-
-
-def _addressing(settings: NTMSettings) -> _Addressing:
-    slots, width, read_heads, write_heads, shift_range = settings
-    heads = read_heads + write_heads
-    return _Addressing(
-        Scratch(heads, width),
-        Scratch(heads, slots),
-        Scratch(slots),
-        Scratch(4, slots),
-        Scratch(slots + 2 * shift_range),
-    )
-
-
-class _Forward(NamedTuple):
-    settings: NTMSettings
-    run: Run
-    given_weights: tuple[Array, Array]
-    reads: Array
-    final: tuple[Array, ...]
-    addressing: _Addressing
-    memories: Array  # [group,tiles,W,LANES]
-    read_sums: Array
-
-
-@device
-def _step(memory: _Forward, t: int, rows: slice) -> None:
-    settings, run, scratch = memory.settings, memory.run, memory.addressing
-    slots, width, read_heads = settings.slots, settings.width, settings.read_heads
-    for b in range(rows.start, rows.stop):
-        tiles, mode = memory.memories[b - rows.start], mode_at(run, t, b)
-        before, after = weight_indices(run, t, mode)
-        previous, weights = run.weights[before, b], run.weights[after, b]
-        if t == 0:
-            load_tiles(tiles, run.contents[b])
-            copy_rows(previous[:read_heads], memory.given_weights[0][b])
-            copy_rows(previous[read_heads:], memory.given_weights[1][b])
-        save_checkpoint(run, t, b, tiles)
-        if mode == RESET:
-            fill_memory(tiles, slots, NTM_INITIAL_CONTENTS)
-            fill_rows(previous, 0.0)
-            for head in range(len(previous)):
-                previous[head, 0] = 1
-
-        if mode == HOLD:
-            copy_rows(weights, previous)
-            fill(memory.reads[t, b], 0.0)
-        else:
-            controls = run.controls[t % len(run.controls), b]
-            activate(settings, controls, run.interface[t, b])
-            fields = split_fields(settings, controls)
-            normalize_keys(scratch.units, fields.keys, COSINE_EPS)
-            for i in range(len(tiles)):
-                cosines(
-                    scratch.similarity,
-                    scratch.inverse_lengths,
-                    i * LANES,
-                    tiles[i],
-                    scratch.units,
-                    COSINE_EPS,
-                )
-            address(weights, previous, scratch.similarity, fields, scratch.stages, scratch.wrapped)
-            clear_sums(memory.read_sums)
-            for i in range(len(tiles)):
-                add_weighted_slots(memory.read_sums, weights, i * LANES, tiles[i])
-                erase_add(
-                    tiles[i], tiles[i], weights[read_heads:], i * LANES, fields.erase, fields.add
-                )
-            finish_sums(matrix(memory.reads[t, b], 0, read_heads, width), memory.read_sums, False)
-
-        if t == len(run.interface) - 1:
-            store_tiles(memory.final[0][b], tiles)
-            copy_rows(memory.final[1][b], weights[:read_heads])
-            copy_rows(memory.final[2][b], weights[read_heads:])
-
-
-class Forward(ForwardRun):
-    step = staticmethod(_step)
-
-    def arguments(self, group: int) -> _Forward:
-        settings = self.settings
-        return _Forward(
-            settings,
-            self.run,
-            (self.state[1], self.state[2]),
-            self.reads,
-            self.final,
-            _addressing(settings),
-            Scratch(group, count_tiles(settings.slots), settings.width, LANES),
-            scratch_for_sums(settings.read_heads, settings.slots, settings.width),
-        )
 
 
 class _Backward(NamedTuple):
@@ -157,7 +44,8 @@ class _Backward(NamedTuple):
     grad_reads: Array
     grad_interface: Array
     grad_state: tuple[Array, ...]
-    addressing: _Addressing
+    match: Match
+    stages: Stages
     segments: Array  # [group,segment_length,tiles,W,LANES]: the memory before each step
     grad_memories: Array  # [group,tiles,W,LANES]
     grad_weights: Array  # [group,H,N]
@@ -186,7 +74,7 @@ def _replay(memory: _Backward, start: int, stop: int, rows: slice) -> None:
 
 @device
 def _step_backward(memory: _Backward, t: int, rows: slice) -> None:
-    settings, run, scratch = memory.settings, memory.run, memory.addressing
+    settings, run, match = memory.settings, memory.run, memory.match
     read_heads, heads = settings.read_heads, settings.read_heads + settings.write_heads
     key_sums, write_sums = memory.sums[:heads], memory.sums[heads:]
     erase_sums, add_sums = write_sums[: settings.write_heads], write_sums[settings.write_heads :]
@@ -205,22 +93,13 @@ def _step_backward(memory: _Backward, t: int, rows: slice) -> None:
             before, after = weight_indices(run, t, mode)
             previous, weights = run.weights[before, b], run.weights[after, b]
             tiles = memory.segments[member, t % run.segment_length]
-            fields, grads = (
-                split_fields(settings, run.controls[t, b]),
-                split_fields(settings, grad_controls),
-            )
+            fields = split_fields(settings, run.controls[t, b])
+            grads = split_fields(settings, grad_controls)
             grad_reads = matrix(memory.grad_reads[t, b], 0, read_heads, settings.width)
-            normalize_keys(scratch.units, fields.keys, COSINE_EPS)
+            normalize_keys(match, fields.keys)
             clear_sums(memory.sums)
             for i in range(len(tiles)):
-                cosines(
-                    scratch.similarity,
-                    scratch.inverse_lengths,
-                    i * LANES,
-                    tiles[i],
-                    scratch.units,
-                    COSINE_EPS,
-                )
+                cosines(match, i * LANES, tiles[i])
                 add_projections(grad_weights[:read_heads], i * LANES, grad_reads, tiles[i])
                 erase_add_backward(
                     grad_tiles[i],
@@ -240,24 +119,16 @@ def _step_backward(memory: _Backward, t: int, rows: slice) -> None:
                 grads,
                 weights,
                 previous,
-                scratch.similarity,
+                match.similarity,
                 fields,
-                scratch.stages,
-                scratch.wrapped,
+                memory.stages,
             )
             for i in range(len(tiles) - 1, -1, -1):  # the last tiles are still in the cache
                 add_outer(grad_tiles[i], grad_tiles[i], weights, i * LANES, grad_reads)
                 cosines_backward(
-                    grad_tiles[i],
-                    key_sums,
-                    memory.grad_similarity,
-                    scratch.similarity,
-                    scratch.inverse_lengths,
-                    i * LANES,
-                    tiles[i],
-                    scratch.units,
+                    grad_tiles[i], key_sums, memory.grad_similarity, match, i * LANES, tiles[i]
                 )
-            normalize_keys_backward(grads.keys, key_sums, fields.keys, scratch.units, COSINE_EPS)
+            normalize_keys_backward(grads.keys, key_sums, match, fields.keys)
             finish_sums(grads.erase, erase_sums, False)
             finish_sums(grads.add, add_sums, False)
             activate_backward(settings, grad_controls, run.controls[t, b], run.interface[t, b])
@@ -284,7 +155,8 @@ class Backward(BackwardRun):
             self.grad_reads,
             self.grad_interface,
             self.grad_state,
-            _addressing(self.settings),
+            scratch_for_match(heads, slots, width),
+            scratch_for_stages(self.settings),
             Scratch(group, self.longest_segment, tiles, width, LANES),
             Scratch(group, tiles, width, LANES),
             Scratch(group, heads, slots),
