@@ -27,6 +27,12 @@ LEARNING_RATE = typer.Option(callback=_positive, help="The peak learning rate.")
 Seed = Annotated[int, SEED]
 
 
+def data_option(help: str, *, otherwise: str) -> Any:
+    return typer.Option(
+        exists=True, file_okay=False, resolve_path=True, help=help, show_default=otherwise
+    )
+
+
 def command(example: str, settings_class: type, main: Callable[[Any, Run], None]) -> typer.Typer:
     """Give `main(settings, run)` a flag for each field of `settings_class` and of `Options`.
 

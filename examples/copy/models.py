@@ -35,7 +35,7 @@ class Network(nn.Module):
         )
         # The default weights suit hundreds of inputs, and would leave these few nearly unheard.
         nn.init.normal_(self.rnn.controller.weight_ih_l0[:, : input.shape[-1]], std=0.4)
-        self.initial_contents = None
+        self.initial_contents: nn.Parameter | None = None
         if slots and task.lookup_table:
             self._start_as_lookup_table(slots, 2 * task.heads)
 

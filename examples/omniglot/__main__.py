@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from typer import Option
 
-from examples.common.command import BATCH_SIZE, LEARNING_RATE, Seed, command
+from examples.common.command import BATCH_SIZE, LEARNING_RATE, Seed, command, data_option
 from examples.common.errors import ExampleError
 from examples.common.plots import learning_curves
 from examples.common.run import Run
@@ -33,12 +33,9 @@ FEWEST_CLASSES = 5
 class Settings:
     data: Annotated[
         Path | None,
-        Option(
-            exists=True,
-            file_okay=False,
-            resolve_path=True,
-            help="The two zips, their unpacked folders, or torchvision's folder.",
-            show_default="download once",
+        data_option(
+            "The two zips, their unpacked folders, or torchvision's folder.",
+            otherwise="download once",
         ),
     ] = field(default=None, compare=False)
     model: Annotated[

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from typer import Option
 
-from examples.common.command import BATCH_SIZE, LEARNING_RATE, Seed, command
+from examples.common.command import BATCH_SIZE, LEARNING_RATE, Seed, command, data_option
 from examples.common.errors import ExampleError
 from examples.common.plots import learning_curves
 from examples.common.run import Run
@@ -29,12 +29,9 @@ BATCHES_SORTED_TOGETHER = 8
 class Settings:
     data: Annotated[
         Path | None,
-        Option(
-            exists=True,
-            file_okay=False,
-            resolve_path=True,
-            help="SNIPS: a folder with train, valid and test, each with seq.in and seq.out.",
-            show_default="generated travel requests",
+        data_option(
+            "SNIPS: a folder with train, valid and test, each with seq.in and seq.out.",
+            otherwise="generated travel requests",
         ),
     ] = field(default=None, compare=False)
     model: Annotated[

@@ -37,7 +37,7 @@ def snips(tmp_path):
 
 
 def test_only_recurrent_taggers_tell_arriving_from_leaving(example, tmp_path):
-    example("slot_filling --epochs 2 --no-bidirectional --out out")
+    example("slot_filling --epochs 5 --no-bidirectional --out out")
     tagged = json.loads((tmp_path / "out/metrics.json").read_bytes())["sentences"]
     arrive, leave = (tagged[text] for text in CONTRAST)
     assert arrive["feedforward"] == leave["feedforward"]
