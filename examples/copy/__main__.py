@@ -65,6 +65,8 @@ def slots_for(length: int) -> int:
 def main(settings: Settings, run: Run) -> None:
     """Train a Neural Turing Machine on an algorithmic task, then test it on longer sequences."""
     task = TASKS[settings.task]
+    if settings.model == "lstm":
+        task = task.for_baseline()
     chosen = {name: run.settings[name] for name in ("sequences", "batch_size", "learning_rate")}
     model = build_model(settings, run)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal
 
@@ -29,6 +29,11 @@ class Task:
     heads: int = 1
     lookup_table: bool = False  # whether the memory starts with learned addresses in it
     optimum: Callable[[Tensor], Tensor] | None = None  # input -> the best possible logits
+
+    def for_baseline(self) -> "Task":
+        """No noise, and no validation on longer sequences, where an LSTM is best left untrained."""
+        in_range = [size for size in self.validation_sizes if size in self.training_sizes]
+        return replace(self, validation_sizes=in_range, input_noise=0.0)
 
     def sizes_at(self, progress: float) -> Sequence[Size]:
         """What to train on: more and more of the curriculum, and from halfway the task itself."""

@@ -41,6 +41,10 @@ def test_a_length_past_128_runs_in_a_larger_memory(example, saved, short_copy):
     assert saved("out").metrics["slots"] == {"1": 128, "2": 128, "5": 128, "130": 512}
 
 
+def test_the_baseline_is_validated_only_where_it_trains():
+    assert TASKS["copy"].for_baseline().validation_sizes == [(19,)]
+
+
 def test_copy_needs_no_downloader():
     script = "import sys; sys.modules['pooch'] = None; import examples.copy.__main__"
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
