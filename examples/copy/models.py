@@ -35,19 +35,21 @@ class Network(nn.Module):
         )
         # The default weights suit hundreds of inputs, and would leave these few nearly unheard.
         nn.init.normal_(self.rnn.controller.weight_ih_l0[:, : input.shape[-1]], std=0.4)
-        self.initial_contents: nn.Parameter | None = None
-        if slots and task.lookup_table:
+        self.initial_contents = (
             self._start_as_lookup_table(slots, 2 * task.heads)
+            if slots and task.lookup_table
+            else None
+        )
 
-    def _start_as_lookup_table(self, slots: int, heads: int) -> None:
+    def _start_as_lookup_table(self, slots: int, heads: int) -> nn.Parameter:
         """Give each slot a learned address, and start the heads looking slots up by content."""
         contents = torch.randn(slots, WIDTH)
         contents[:, ADDRESS_WIDTH:] = 0
-        self.initial_contents = nn.Parameter(contents)
         assert self.rnn.interface is not None
         strength, gate = self.rnn.interface.bias[heads * WIDTH :].split(heads)[:2]
         nn.init.constant_(strength, 8.0)
         nn.init.constant_(gate, 2.0)
+        return nn.Parameter(contents)
 
     def initial_state(self, rows: int) -> RNNState | None:
         if self.initial_contents is None:
