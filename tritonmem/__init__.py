@@ -1,7 +1,8 @@
 """Recurrent networks with an external memory, on fused Triton and Numba kernels."""
 
 from tritonmem import functional
-from tritonmem.memory import LRUAMemory, LRUAState, NTMMemory, NTMState
+from tritonmem.memory.lrua import LRUAMemory, LRUAState
+from tritonmem.memory.ntm import NTMMemory, NTMState
 from tritonmem.rnn import MemoryAugmentedRNN
 from tritonmem.state import RNNState, Trace
 

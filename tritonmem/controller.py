@@ -1,11 +1,11 @@
-"""The parameters and state of the built-in controllers."""
+"""The built-in controllers' options, parameters and state."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tritonmem.checks import check_tensor
+from tritonmem.checks import check_choice, check_fraction, check_tensor
 from tritonmem.precision import cast, compute_dtype, without_autocast
 from tritonmem.reference import controller as definition
 from tritonmem.scan.arguments import Layout
@@ -13,6 +13,34 @@ from tritonmem_kernels.contract import GRU, LSTM, RELU, TANH
 
 CONTROLLERS = {"lstm": 2, "gru": 1, "rnn": 1, "feedforward": 0}  # state tensors per layer
 NONLINEARITIES = {"tanh": TANH, "relu": RELU}
+
+
+def check_controller(controller: nn.Module | str, num_layers: int, nonlinearity: str) -> None:
+    check_choice("nonlinearity", nonlinearity, NONLINEARITIES)
+    if isinstance(controller, nn.Module):
+        if not callable(getattr(controller, "initial_state", None)):
+            raise TypeError(
+                f"controller: expected a module with initial_state(batch_size), "
+                f"got {type(controller).__name__} without one"
+            )
+        if num_layers != 1:
+            raise ValueError(f"num_layers: expected 1 with your own controller, got {num_layers}")
+    else:
+        check_choice("controller", controller, CONTROLLERS)
+    if nonlinearity != "tanh" and controller not in ("rnn", "feedforward"):
+        raise ValueError(
+            f"nonlinearity: applies only to the 'rnn' and 'feedforward' controllers, "
+            f"got {nonlinearity!r} with {controller!r}"
+        )
+
+
+def check_dropout(dropout: float, num_layers: int) -> float:
+    if check_fraction("dropout", dropout) and num_layers == 1:
+        raise ValueError(
+            f"dropout: acts between a built-in controller's layers, so expected 0 with "
+            f"num_layers=1, got {dropout}"
+        )
+    return float(dropout)
 
 
 def weight_shapes(layout: Layout, input_size: int, hidden_size: int) -> dict[str, tuple[int, ...]]:

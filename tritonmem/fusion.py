@@ -1,4 +1,4 @@
-"""Whether kernels may stand in for a model's submodules.
+"""Putting the scan in the place of a model's submodules, where that changes nothing.
 
 The scan reads their weights and never calls them. So it would overlook hooks (pruning, the older
 `weight_norm`), wrappers (LoRA) and subclasses, and a layer of the wrong size would send it out of
@@ -8,10 +8,14 @@ bounds. Such models run step by step.
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tritonmem.controller import BuiltinController
-from tritonmem.memory import Memory
+from tritonmem.memory.base import Memory
+from tritonmem.precision import autocast_dtype, cast
+from tritonmem.reference.rnn import Parts
+from tritonmem.scan.arguments import flatten_state, parse_state
+from tritonmem.scan.op import BARE_SCAN
 
 
 def is_stock_memory(memory: Memory) -> bool:
@@ -47,6 +51,30 @@ def scan_weights(model: Any, memory: Memory | None, device: torch.device) -> lis
     if memory is None:
         weights[-2:-2] = None, None
     return weights
+
+
+def run_scan(
+    controller: BuiltinController,
+    memory: Memory | None,
+    weights: list[Any],
+    backend: str,
+    input: Tensor,
+    state: Parts,
+    modes: Tensor | None,
+) -> tuple[Tensor, Parts]:
+    dtype, output_dtype = state[1].dtype, weights[-1].dtype
+    if dtype != torch.float64:
+        output_dtype = autocast_dtype(input.device) or output_dtype
+    weights = [x if x is None else cast(x, dtype) for x in weights]
+    dropout = controller.draw_dropout(input.shape[0], state[1])
+
+    layout = controller.layout
+    inputs = [cast(input, dtype), modes, dropout, *weights, *flatten_state(*state)]
+    if memory is None:
+        output, *final = BARE_SCAN(inputs, layout, backend)
+    else:
+        output, *final = memory.scan_op(inputs, (*layout, *memory.settings), backend)
+    return cast(output, output_dtype), parse_state(final, layout)
 
 
 def _is_stock(module: Any, stock: type[nn.Module]) -> bool:

@@ -16,9 +16,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from tritonmem.backends import choose_backend, kernels_for, load_kernels
+from tritonmem.interception import are_plain, materialized, transform_is_active
 from tritonmem.precision import without_autocast
 
 LIBRARY = torch.library.Library("tritonmem", "DEF")
@@ -26,8 +26,6 @@ LIBRARY = torch.library.Library("tritonmem", "DEF")
 # Tensors and Nones; the first is a float32 tensor. Any, as each operation knows which is which.
 Inputs = Sequence[Any]
 Settings = Sequence[Any]
-
-_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
 
 
 class Operation(ABC):
@@ -89,7 +87,7 @@ class Operation(ABC):
     def __call__(self, inputs: Inputs, settings: Settings, backend: str) -> Sequence[Tensor]:
         if _needs_reference(inputs, backend):
             return self._run_reference(inputs, settings)
-        if torch.compiler.is_compiling() or not _plain(inputs):
+        if torch.compiler.is_compiling() or not are_plain(inputs):
             return self._composite_op(list(inputs), [float(x) for x in settings], backend)
         return self._on_kernels(inputs, settings, backend, direct=True)
 
@@ -121,7 +119,7 @@ class Operation(ABC):
     ) -> list[Tensor]:
         """A decomposed graph calls the forward op itself, and would lose its gradient silently."""
         outputs = []
-        if _needs_gradient(inputs) or _transform_is_active():
+        if _needs_gradient(inputs) or transform_is_active():
             outputs = self._differentiable(inputs, settings, backend)
             if not keep:
                 return outputs
@@ -132,7 +130,7 @@ class Operation(ABC):
         self, inputs: Inputs, settings: Settings, backend: str, keep: bool
     ) -> list[Tensor]:
         _check_replayed(inputs, backend)
-        return self._run_forward(_stored(inputs), self._typed(settings), backend, keep)
+        return self._run_forward(materialized(inputs), self._typed(settings), backend, keep)
 
     def _dispatched_backward(
         self,
@@ -144,7 +142,9 @@ class Operation(ABC):
         needed: Sequence[bool],
     ) -> list[Tensor]:
         settings = self._typed(settings)
-        return self._run_backward(_stored(inputs), settings, backend, saved, _stored(grads), needed)
+        return self._run_backward(
+            materialized(inputs), settings, backend, saved, materialized(grads), needed
+        )
 
     def _run_reference(
         self, inputs: Inputs, settings: Settings, saved: Sequence[Tensor] = ()
@@ -235,29 +235,14 @@ class _Node(torch.autograd.Function):
             for grad, shape in zip(given, ctx.shapes, strict=True)
         ]
         batched = any(map(torch._C._functorch.is_legacy_batchedtensor, grads))
-        if torch.is_grad_enabled() or batched or _transform_is_active():
+        if torch.is_grad_enabled() or batched or transform_is_active():
             found = operation._reference_backward(inputs, settings, saved, grads, needed)
         else:
-            direct = forward is not operation._forward_op and _plain(grads)
+            direct = forward is not operation._forward_op and are_plain(grads)
             backward = operation._run_backward if direct else operation._backward_op
             found = backward(inputs, settings, backend, saved, grads, needed)
         remaining = iter(found)
         return None, *(next(remaining) if wanted else None for wanted in needed)
-
-
-def is_intercepted() -> bool:
-    """Whether anything traces or transforms the running code."""
-    return (
-        torch.compiler.is_compiling()
-        or _transform_is_active()
-        or torch._C._is_tracing()
-        or torch._C._len_torch_dispatch_stack() > 0
-    )
-
-
-def _transform_is_active() -> bool:
-    """Under `torch.func` or forward-mode AD, where an opaque op would give a silent zero."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def _needs_gradient(inputs: Inputs) -> bool:
@@ -267,28 +252,10 @@ def _needs_gradient(inputs: Inputs) -> bool:
 def _needs_reference(inputs: Inputs, backend: str) -> bool:
     return (
         backend == "reference"
-        or _transform_is_active()
+        or transform_is_active()
         or torch.jit.is_tracing()  # which cannot record a list of optional tensors
         or inputs[0].numel() == 0
     )
-
-
-def _plain(tensors: Inputs) -> bool:
-    """Whether kernels can read these tensors, and nothing intercepts what is done with them."""
-    return (
-        _PLAIN_TYPES.issuperset(map(type, tensors))
-        and not torch._C._len_torch_dispatch_stack()
-        and not any(map(is_lazy, tensors))
-    )
-
-
-def is_lazy(tensor: Tensor | None) -> bool:
-    """`z.conj().imag` is negated only by a flag, and the gradient of `sgn` has no storage."""
-    return tensor is not None and (tensor.is_neg() or tensor._is_zerotensor())
-
-
-def _stored(tensors: Inputs) -> Inputs:
-    return [x.clone() if is_lazy(x) else x for x in tensors]
 
 
 def _check_replayed(inputs: Inputs, backend: str) -> None:

@@ -14,17 +14,14 @@ from tritonmem.checks import (
     check_choice,
     check_count,
     check_flag,
-    check_fraction,
     check_tensor,
 )
-from tritonmem.controller import CONTROLLERS, NONLINEARITIES, BuiltinController
-from tritonmem.fusion import is_stock_memory, scan_weights
-from tritonmem.memory import Memory
+from tritonmem.controller import BuiltinController, check_controller, check_dropout
+from tritonmem.fusion import is_stock_memory, run_scan, scan_weights
+from tritonmem.memory.base import Memory
 from tritonmem.modes import reset_modes
-from tritonmem.precision import autocast_dtype, cast, compute_dtype
+from tritonmem.precision import autocast_dtype, compute_dtype
 from tritonmem.reference.rnn import Parts
-from tritonmem.scan.arguments import flatten_state, parse_state
-from tritonmem.scan.op import BARE_SCAN
 from tritonmem.sequences import Batch
 from tritonmem.state import RNNState, Trace
 
@@ -74,12 +71,12 @@ class MemoryAugmentedRNN(nn.Module):
             "output_size", hidden_size if output_size is None else output_size
         )
         self.num_layers = check_count("num_layers", num_layers)
-        dropout = _check_dropout(dropout, num_layers)
+        dropout = check_dropout(dropout, num_layers)
         self.batch_first = check_flag("batch_first", batch_first)
         self.backend = check_backend(backend)
         if dtype is not None and dtype not in FLOAT_DTYPES:
             raise TypeError(f"dtype: expected a floating dtype, got {dtype}")
-        _check_controller(controller, num_layers, nonlinearity)
+        check_controller(controller, num_layers, nonlinearity)
         if memory is not None and not isinstance(memory, Memory):
             check_choice("memory", memory, Memory.by_name)
             memory = Memory.by_name[memory]()  # type: ignore[call-arg]
@@ -112,7 +109,7 @@ class MemoryAugmentedRNN(nn.Module):
 
     @dropout.setter
     def dropout(self, probability: float) -> None:
-        self.controller.dropout = _check_dropout(probability, self.num_layers)
+        self.controller.dropout = check_dropout(probability, self.num_layers)
 
     def reset_parameters(self) -> None:
         """Draw the initial parameters again, as after `to_empty`."""
@@ -228,7 +225,7 @@ class MemoryAugmentedRNN(nn.Module):
             size = self.hidden_size + (0 if memory is None else memory.read_size)
             return self.output(input.new_zeros(0, batch_size, size)), state
         if weights is not None:
-            output, parts = _scan(controller, memory, weights, backend, input, parts, modes)
+            output, parts = run_scan(controller, memory, weights, backend, input, parts, modes)
         else:
             features, parts = stepwise.run(
                 controller, self.interface, memory, backend, self.hidden_size, input, parts, modes
@@ -281,58 +278,6 @@ class MemoryAugmentedRNN(nn.Module):
 
     def extra_repr(self) -> str:
         return f"batch_first={self.batch_first}, backend={self.backend!r}"
-
-
-def _scan(
-    controller: BuiltinController,
-    memory: Memory | None,
-    weights: list[Any],
-    backend: str,
-    input: Tensor,
-    state: Parts,
-    modes: Tensor | None,
-) -> tuple[Tensor, Parts]:
-    dtype, output_dtype = state[1].dtype, weights[-1].dtype
-    if dtype != torch.float64:
-        output_dtype = autocast_dtype(input.device) or output_dtype
-    weights = [x if x is None else cast(x, dtype) for x in weights]
-    dropout = controller.draw_dropout(input.shape[0], state[1])
-
-    layout = controller.layout
-    inputs = [cast(input, dtype), modes, dropout, *weights, *flatten_state(*state)]
-    if memory is None:
-        output, *final = BARE_SCAN(inputs, layout, backend)
-    else:
-        output, *final = memory.scan_op(inputs, (*layout, *memory.settings), backend)
-    return cast(output, output_dtype), parse_state(final, layout)
-
-
-def _check_controller(controller: nn.Module | str, num_layers: int, nonlinearity: str) -> None:
-    check_choice("nonlinearity", nonlinearity, NONLINEARITIES)
-    if isinstance(controller, nn.Module):
-        if not callable(getattr(controller, "initial_state", None)):
-            raise TypeError(
-                f"controller: expected a module with initial_state(batch_size), "
-                f"got {type(controller).__name__} without one"
-            )
-        if num_layers != 1:
-            raise ValueError(f"num_layers: expected 1 with your own controller, got {num_layers}")
-    else:
-        check_choice("controller", controller, CONTROLLERS)
-    if nonlinearity != "tanh" and controller not in ("rnn", "feedforward"):
-        raise ValueError(
-            f"nonlinearity: applies only to the 'rnn' and 'feedforward' controllers, "
-            f"got {nonlinearity!r} with {controller!r}"
-        )
-
-
-def _check_dropout(dropout: float, num_layers: int) -> float:
-    if check_fraction("dropout", dropout) and num_layers == 1:
-        raise ValueError(
-            f"dropout: acts between a built-in controller's layers, so expected 0 with "
-            f"num_layers=1, got {dropout}"
-        )
-    return float(dropout)
 
 
 def _read_shape(memory: Memory | None) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves
 from tritonmem.backends import choose_backend
 from tritonmem.checks import FLOAT_DTYPES, check_tensor
 from tritonmem.fusion import is_stock_memory
-from tritonmem.memory import Memory
+from tritonmem.memory.base import Memory
 from tritonmem.precision import cast
 from tritonmem.reference.rnn import Parts, masked_step, unroll
 

@@ -16,8 +16,8 @@ from torch import Tensor
 from tritonmem.backends import load_kernels
 from tritonmem.controller import weight_shapes
 from tritonmem.fusion import has_stock_modules
+from tritonmem.interception import is_intercepted, is_lazy
 from tritonmem.memory.kind import Kind
-from tritonmem.registration import is_intercepted, is_lazy
 from tritonmem.scan.arguments import Layout
 from tritonmem.state import RNNState
 

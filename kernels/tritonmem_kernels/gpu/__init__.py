@@ -1,6 +1,6 @@
 """The Triton back end. `contract` describes what it provides, and `tiling` how it is launched."""
 
-from tritonmem_kernels.gpu import lrua, ntm, scan
+from tritonmem_kernels.gpu import scan
 from tritonmem_kernels.gpu.content import content_weights, content_weights_backward
 from tritonmem_kernels.gpu.cosine import cosine_similarity, cosine_similarity_backward
 from tritonmem_kernels.gpu.erase_add import erase_add, erase_add_backward
@@ -17,10 +17,8 @@ __all__ = [
     "cosine_similarity_backward",
     "erase_add",
     "erase_add_backward",
-    "lrua",
     "lrua_write",
     "lrua_write_backward",
-    "ntm",
     "scan",
     "sharpen",
     "sharpen_backward",

@@ -1,0 +1,43 @@
+"""What torch is doing around a call: tracing it, transforming it, or deferring a tensor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
+
+
+def is_intercepted() -> bool:
+    """Whether anything traces or transforms the running code."""
+    return (
+        torch.compiler.is_compiling()
+        or transform_is_active()
+        or torch._C._is_tracing()
+        or torch._C._len_torch_dispatch_stack() > 0
+    )
+
+
+def transform_is_active() -> bool:
+    """Under `torch.func` or forward-mode AD, where an opaque op would give a silent zero."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def are_plain(tensors: Sequence[Any]) -> bool:
+    """Whether kernels can read these tensors, and nothing intercepts what is done with them."""
+    return (
+        _PLAIN_TYPES.issuperset(map(type, tensors))
+        and not torch._C._len_torch_dispatch_stack()
+        and not any(map(is_lazy, tensors))
+    )
+
+
+def is_lazy(tensor: Tensor | None) -> bool:
+    """`z.conj().imag` is negated only by a flag, and the gradient of `sgn` has no storage."""
+    return tensor is not None and (tensor.is_neg() or tensor._is_zerotensor())
+
+
+def materialized(tensors: Sequence[Any]) -> Sequence[Any]:
+    return [x.clone() if is_lazy(x) else x for x in tensors]
