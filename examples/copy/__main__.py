@@ -17,7 +17,7 @@ from examples.common.training import TEST, held_out, train
 from examples.copy.models import SLOTS, Network
 from examples.copy.plots import sequence_picture
 from examples.copy.scoring import cross_entropy, score
-from examples.copy.tasks import TASKS, Controller, Size, TaskName
+from examples.copy.tasks import TASKS, Controller, Size, Task, TaskName
 
 VALIDATION_ROWS = 64
 
@@ -28,7 +28,9 @@ class Settings:
     model: Annotated[
         Literal["ntm", "lstm"], Option(help="lstm is the baseline: 3×128, with no memory.")
     ] = "ntm"
-    controller: Annotated[Controller, Option(help="The NTM's controller.")] = "lstm"
+    controller: Annotated[
+        Controller | None, Option(help="The NTM's controller.", show_default="the task's")
+    ] = None
     sequences: Annotated[
         int | None, Option(min=1, help="How many to train on.", show_default="the task's")
     ] = None
@@ -44,17 +46,22 @@ class Settings:
     ] = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        if self.model == "lstm" and self.controller != "lstm":
+        if self.model == "lstm" and self.controller not in (None, "lstm"):
             raise ExampleError("--controller is for --model ntm; the baseline is always an LSTM.")
-        task = TASKS[self.task]
+        task = self.chosen_task()
+        self.controller = self.controller or task.controller
         self.sequences = self.sequences or task.recipe.sequences
         self.batch_size = self.batch_size or task.recipe.batch_size
         self.learning_rate = self.learning_rate or task.recipe.learning_rate
 
+    def chosen_task(self) -> Task:
+        return TASKS[self.task].for_baseline() if self.model == "lstm" else TASKS[self.task]
+
 
 def build_model(settings: Settings, run: Run, slots: int = SLOTS) -> Network:
+    assert settings.controller is not None
     memory_slots = slots if settings.model == "ntm" else None
-    return Network(TASKS[settings.task], settings.controller, memory_slots, run.options.backend)
+    return Network(settings.chosen_task(), settings.controller, memory_slots, run.options.backend)
 
 
 def slots_for(length: int) -> int:
@@ -64,9 +71,7 @@ def slots_for(length: int) -> int:
 
 def main(settings: Settings, run: Run) -> None:
     """Train a Neural Turing Machine on an algorithmic task, then test it on longer sequences."""
-    task = TASKS[settings.task]
-    if settings.model == "lstm":
-        task = task.for_baseline()
+    task = settings.chosen_task()
     chosen = {name: run.settings[name] for name in ("sequences", "batch_size", "learning_rate")}
     model = build_model(settings, run)
 

@@ -24,6 +24,7 @@ class Task:
     validation_sizes: list[Size]
     test_sizes: list[Size]
     recipe: Recipe
+    controller: Controller = "lstm"
     curriculum: Sequence[Size] = ()  # easiest first
     input_noise: float = 0.0  # its standard deviation, in training only
     heads: int = 1
@@ -33,7 +34,7 @@ class Task:
     def for_baseline(self) -> "Task":
         """No noise, and no validation on longer sequences, where an LSTM is best left untrained."""
         in_range = [size for size in self.validation_sizes if size in self.training_sizes]
-        return replace(self, validation_sizes=in_range, input_noise=0.0)
+        return replace(self, controller="lstm", validation_sizes=in_range, input_noise=0.0)
 
     def sizes_at(self, progress: float) -> Sequence[Size]:
         """What to train on: more and more of the curriculum, and from halfway the task itself."""
@@ -60,6 +61,8 @@ TASKS: dict[TaskName, Task] = {
         validation_sizes=_sizes(19, 100),
         test_sizes=_sizes(20, 40, 80, 120),
         recipe=Recipe(sequences=48_000, batch_size=16, learning_rate=1.5e-3),
+        # With no state of its own, it acts at step 1,000 as it learned to at step 10.
+        controller="feedforward",
         # Without noise, about one sequence in a thousand nudges the waiting read head off its slot.
         input_noise=0.3,
     ),
