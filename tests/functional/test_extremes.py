@@ -106,6 +106,14 @@ def test_usage_that_is_not_finite_still_picks_distinct_slots(value, any_backend,
     assert weights.sum(1).tolist() == [[1, 1, 1, 0, 0, 0, 0]] * 2
 
 
+def test_a_usage_of_nan_ranks_last_whatever_its_sign(any_backend, device):
+    inputs = function_inputs(lrua_write, heads=3)
+    usage = torch.tensor([-torch.nan, 5, torch.nan, 1, 4, 2, 3])
+    inputs |= {"usage": usage.repeat(2, 1), "gate": torch.zeros(2, 3)}
+    _, weights = lrua_write(**to(inputs, device), backend=any_backend)
+    assert weights.argmax(-1).tolist() == [[3, 5, 6]] * 2
+
+
 @each_function
 def test_empty_batch(function, any_backend, device):
     found = evaluate(function, function_inputs(function, batch=0), any_backend, device)

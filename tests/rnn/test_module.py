@@ -70,3 +70,10 @@ def test_reset_parameters_draws_the_same_as_the_constructor(kind):
     torch.manual_seed(0)
     rnn.reset_parameters()
     assert_trees_equal(rnn.state_dict(), make_rnn(kind).state_dict())
+
+
+def test_no_two_gradients_share_storage():
+    """Both biases of a layer get the same values, and clipping scales each in place."""
+    rnn = make_rnn("ntm")
+    gradients = torch.autograd.grad(rnn(random_input())[0].sum(), list(rnn.parameters()))
+    assert len({x.data_ptr() for x in gradients}) == len(gradients)
