@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet -n 2 --dist worksteal
 
-.PHONY: demo test lint test-bounds test-oldest-triton bench gpu-check
+.PHONY: demo test lint test-bounds test-oldest-triton test-gpu-check bench gpu-check
 
 demo: .venv/examples.installed
 	$(BIN)/python -m examples.copy
@@ -25,6 +25,9 @@ test-bounds: .venv/dev.installed
 test-oldest-triton: .venv/dev.installed
 	$(INSTALL) --no-deps --upgrade --target .venv/triton-3.6 triton==3.6.0
 	PYTHONPATH=.venv/triton-3.6 $(PYTEST) tests/gpu --ignore tests/gpu/test_gpu_check.py
+
+test-gpu-check: .venv/dev.installed
+	$(BIN)/python bench/gpu_check.py --rehearse --out .venv/rehearsal.json
 
 bench: .venv/dev.installed .venv/jax.installed
 	$(BIN)/python -m pytest bench
