@@ -81,7 +81,7 @@ TASKS: dict[TaskName, Task] = {
         curriculum=_LENGTHS_AND_REPEATS,
         validation_sizes=[(2, 9), (9, 2), (6, 6), (9, 10)],
         test_sizes=[(10, 10), (20, 10), (10, 20)],
-        recipe=Recipe(sequences=96_000, batch_size=16, learning_rate=5e-3),
+        recipe=Recipe(sequences=240_000, batch_size=16, learning_rate=5e-3),
     ),
     "recall": Task(
         sequences.recall,
