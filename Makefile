@@ -18,8 +18,9 @@ lint: .venv/dev.installed
 	$(BIN)/mypy
 
 # A generic processor also takes the narrow vectors that machines without AVX-512 use.
+# One process, as a second would compile the same kernels again.
 test-bounds: .venv/dev.installed
-	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic $(PYTEST) -k 'not triton' \
+	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic $(PYTEST) -n 0 -k 'not triton' \
 		tests/cpu tests/*/test_against_reference.py tests/rnn/test_streaming.py
 
 test-oldest-triton: .venv/dev.installed

@@ -76,25 +76,22 @@ def launches_per_step(driver, rnn, steps=20):
     return (launches(2 * steps) - launches(steps)) / steps
 
 
-def measure_training(cases):
-    """For each (memory, batch, steps), the figures of a training step on sm_90."""
-    figures = {}
-    for name, batch, steps in cases:
-        driver, rnn = stand_in.activate("sm_90"), model(name)
-        with TorchWork() as work:
-            train(rnn, steps, batch)
-        cubins = [binary.code for binary in driver.binaries]
-        registers, stack = zip(*map(stand_in.registers_and_stack, cubins), strict=True)
-        code = "".join(stand_in.dump(cubin, "-sass") for cubin in cubins)
-        figures[name] = {
-            "launches_per_step": launches_per_step(driver, rnn),
-            "peak_bytes": work.peak_bytes,
-            "memory_bytes": 4 * batch * MEMORIES[name].slots * MEMORIES[name].width,
-            "registers": max(registers),
-            "spilled_bytes": max(stack),
-            "forbidden_instructions": FORBIDDEN_INSTRUCTIONS.findall(code),
-        }
-    return figures
+def measure_training(name, batch, steps):
+    """The figures of a training step on sm_90."""
+    driver, rnn = stand_in.activate("sm_90"), model(name)
+    with TorchWork() as work:
+        train(rnn, steps, batch)
+    cubins = [binary.code for binary in driver.binaries]
+    registers, stack = zip(*map(stand_in.registers_and_stack, cubins), strict=True)
+    code = "".join(stand_in.dump(cubin, "-sass") for cubin in cubins)
+    return {
+        "launches_per_step": launches_per_step(driver, rnn),
+        "peak_bytes": work.peak_bytes,
+        "memory_bytes": 4 * batch * MEMORIES[name].slots * MEMORIES[name].width,
+        "registers": max(registers),
+        "spilled_bytes": max(stack),
+        "forbidden_instructions": FORBIDDEN_INSTRUCTIONS.findall(code),
+    }
 
 
 def compilations_for_new_sizes(names, sizes):

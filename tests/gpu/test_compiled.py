@@ -10,18 +10,15 @@ from tests.gpu.stand_in import TARGETS
 from tests.support.process import call_in_fresh_process
 from tritonmem_kernels import gpu
 
-# Memory, batch and steps.
-PAPERS = [("copy", 32, 41), ("omniglot", 16, 50)]
-LARGE = [("ntm-large", 2, 256), ("lrua-large", 2, 256), ("ntm-64k", 1, 100)]
-
 
 def with_compiler(function, *arguments):
     return call_in_fresh_process(function, *arguments, TRITON_INTERPRET="0")
 
 
-@pytest.fixture(scope="module")
-def figures():
-    return with_compiler(compiled.measure_training, PAPERS + LARGE)
+def measure(name, batch, steps):
+    figures = with_compiler(compiled.measure_training, name, batch, steps)
+    assert figures["forbidden_instructions"] == []
+    return figures
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -34,28 +31,22 @@ def test_every_kernel_compiles_within_shared_memory(target):
     assert shared_memory <= TARGETS[target][1]
 
 
-@pytest.mark.parametrize("name", ["copy", "omniglot", "ntm-large", "lrua-large"])
-def test_nothing_spills(figures, name):
-    assert figures[name]["spilled_bytes"] == 0
-
-
-def test_no_tensor_cores_and_no_atomics(figures):
-    assert not any(x["forbidden_instructions"] for x in figures.values())
-
-
-@pytest.mark.parametrize("name", ["copy", "omniglot"])
-def test_launches_per_step(figures, name):
-    assert 8 <= figures[name]["launches_per_step"] <= 10
+@pytest.mark.parametrize(("name", "batch", "steps"), [("copy", 32, 41), ("omniglot", 16, 50)])
+def test_the_papers_sizes_take_few_launches_and_spill_nothing(name, batch, steps):
+    figures = measure(name, batch, steps)
+    assert 8 <= figures["launches_per_step"] <= 10
+    assert figures["spilled_bytes"] == 0
 
 
 @pytest.mark.parametrize("name", ["ntm-large", "lrua-large"])
-def test_footprint_of_256_steps(figures, name):
-    copies = figures[name]["peak_bytes"] / figures[name]["memory_bytes"]
-    assert 2 * 256**0.5 <= copies <= 80
+def test_large_memories_keep_few_copies_and_spill_nothing(name):
+    figures = measure(name, batch=2, steps=256)
+    assert 2 * 256**0.5 <= figures["peak_bytes"] / figures["memory_bytes"] <= 80
+    assert figures["spilled_bytes"] == 0
 
 
-def test_64k_slots_train_in_a_gibibyte(figures):
-    assert figures["ntm-64k"]["peak_bytes"] <= 2**30
+def test_64k_slots_train_in_a_gibibyte():
+    assert measure("ntm-64k", batch=1, steps=100)["peak_bytes"] <= 2**30
 
 
 def test_new_batch_sizes_and_lengths_compile_nothing():
