@@ -27,16 +27,6 @@ def test_units_are_dropped_between_layers_and_the_rest_scaled(any_backend, devic
     assert not output[0].equal(output[1])
 
 
-def test_each_gap_between_layers_has_a_mask_of_its_own():
-    rnn, input = make_rnn(None, num_layers=3, dropout=0.4), random_input()
-    outputs = {}
-    for backend in ("numba", "reference"):
-        rnn.backend = backend
-        torch.manual_seed(3)
-        outputs[backend] = rnn(input)
-    assert_trees_close(outputs["numba"], outputs["reference"])
-
-
 def test_recurrent_state_is_not_dropped_as_in_torch(any_backend, device):
     rnn = make_rnn(None, num_layers=2, dropout=1.0, backend=any_backend, device=device)
     lstm = nn.LSTM(rnn.input_size, rnn.hidden_size, num_layers=2, dropout=1.0)
@@ -64,7 +54,7 @@ def test_kernels_match_the_reference_under_one_seed(kind, draw_inputs, backend, 
         torch.manual_seed(3)
         return without_slot_order(rnn(**inputs))
 
-    rnn = make_rnn(kind, num_layers=2, dropout=0.4)
+    rnn = make_rnn(kind, num_layers=3, dropout=0.4)  # two gaps, each with its own mask
     inputs = draw_inputs(rnn)
     with runs_on(backend):
         found = evaluate(rnn, inputs, backend, device, seeded)
