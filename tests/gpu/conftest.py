@@ -6,7 +6,7 @@ from triton import knobs
 
 from tests.gpu.interpreter import observing
 from tests.gpu.races import RaceDetector
-from tritonmem_kernels.gpu import tiling
+from tritonmem_kernels.gpu.runtime import tiling
 
 # Limits under which a few dozen slots take several programs, of several tiles and blocks each.
 TINY_TILING = {

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from tritonmem_kernels.gpu.access import Span
-from tritonmem_kernels.gpu.activations import sigmoid_slope, softplus, tanh, tanh_slope
-from tritonmem_kernels.gpu.sequence import Step
+from tritonmem_kernels.gpu.formulas.activations import sigmoid_slope, softplus, tanh, tanh_slope
+from tritonmem_kernels.gpu.run import Step
+from tritonmem_kernels.gpu.runtime.access import Span
 
 
 class Fields(NamedTuple):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tritonmem_kernels import loop
 from tritonmem_kernels.contract import Product
-from tritonmem_kernels.gpu.cell import add_masked, cell, cell_backward
+from tritonmem_kernels.gpu.formulas.cell import add_masked, cell, cell_backward
 
 ALL_ROWS = slice(None)
 

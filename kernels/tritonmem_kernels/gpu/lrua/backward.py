@@ -12,7 +12,17 @@ import triton.language as tl
 from torch import Tensor
 
 from tritonmem_kernels.contract import LRUASettings
-from tritonmem_kernels.gpu.access import (
+from tritonmem_kernels.gpu.formulas.cosine import cosines_backward, keys_backward, store_cosines
+from tritonmem_kernels.gpu.formulas.lrua_write import (
+    lrua_write_tile_backward,
+    write_weights_backward,
+)
+from tritonmem_kernels.gpu.formulas.products import add_outer, store_dots
+from tritonmem_kernels.gpu.formulas.softmax import post_mean_grad, weigh_span_backward
+from tritonmem_kernels.gpu.interface import activate_backward
+from tritonmem_kernels.gpu.lrua.heads import fields, strength_of, write_of, write_tile
+from tritonmem_kernels.gpu.run import EPS, BackwardRun, Step, memory_at, step_at, step_kernel
+from tritonmem_kernels.gpu.runtime.access import (
     Span,
     block_at,
     board_at,
@@ -28,13 +38,6 @@ from tritonmem_kernels.gpu.access import (
     tile_at,
     zero_vectors,
 )
-from tritonmem_kernels.gpu.cosine import cosines_backward, keys_backward, store_cosines
-from tritonmem_kernels.gpu.interface import activate_backward
-from tritonmem_kernels.gpu.lrua.heads import fields, strength_of, write_of, write_tile
-from tritonmem_kernels.gpu.lrua_write import lrua_write_tile_backward, write_weights_backward
-from tritonmem_kernels.gpu.products import add_outer, store_dots
-from tritonmem_kernels.gpu.sequence import EPS, BackwardRun, Step, memory_at, step_at, step_kernel
-from tritonmem_kernels.gpu.softmax import post_mean_grad, weigh_span_backward
 
 
 class Row(NamedTuple):

@@ -9,7 +9,22 @@ import triton.language as tl
 from torch import Tensor
 
 from tritonmem_kernels.contract import LRUASettings
-from tritonmem_kernels.gpu.access import (
+from tritonmem_kernels.gpu.formulas.cosine import store_cosines
+from tritonmem_kernels.gpu.formulas.lrua_write import choose_stage, write_weights_block
+from tritonmem_kernels.gpu.formulas.products import add_reads
+from tritonmem_kernels.gpu.formulas.softmax import combine_summaries, post_summary, weigh
+from tritonmem_kernels.gpu.interface import activate, store_reads
+from tritonmem_kernels.gpu.lrua.heads import fields, strength_of, write_of, write_tile
+from tritonmem_kernels.gpu.run import (
+    EPS,
+    ForwardRun,
+    Step,
+    empty_record,
+    memory_at,
+    step_at,
+    step_kernel,
+)
+from tritonmem_kernels.gpu.runtime.access import (
     Span,
     block_at,
     board_at,
@@ -25,21 +40,6 @@ from tritonmem_kernels.gpu.access import (
     tile_at,
     zero_vectors,
 )
-from tritonmem_kernels.gpu.cosine import store_cosines
-from tritonmem_kernels.gpu.interface import activate, store_reads
-from tritonmem_kernels.gpu.lrua.heads import fields, strength_of, write_of, write_tile
-from tritonmem_kernels.gpu.lrua_write import choose_stage, write_weights_block
-from tritonmem_kernels.gpu.products import add_reads
-from tritonmem_kernels.gpu.sequence import (
-    EPS,
-    ForwardRun,
-    Step,
-    empty_record,
-    memory_at,
-    step_at,
-    step_kernel,
-)
-from tritonmem_kernels.gpu.softmax import combine_summaries, post_summary, weigh
 
 
 class Row(NamedTuple):

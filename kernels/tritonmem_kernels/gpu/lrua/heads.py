@@ -4,10 +4,10 @@ import triton
 import triton.language as tl
 
 from tritonmem_kernels.contract import LRUASettings
-from tritonmem_kernels.gpu.access import Tile, load_scalars, zero_scalars
+from tritonmem_kernels.gpu.formulas.lrua_write import LRUAWrite, lrua_write_tile
 from tritonmem_kernels.gpu.interface import Fields, lay_out
-from tritonmem_kernels.gpu.lrua_write import LRUAWrite, lrua_write_tile
-from tritonmem_kernels.gpu.sequence import Step, after_reset
+from tritonmem_kernels.gpu.run import Step, after_reset
+from tritonmem_kernels.gpu.runtime.access import Tile, load_scalars, zero_scalars
 
 
 def fields(settings: LRUASettings) -> Fields:

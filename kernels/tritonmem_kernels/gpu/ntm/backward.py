@@ -12,7 +12,41 @@ import triton.language as tl
 from torch import Tensor
 
 from tritonmem_kernels.contract import NTMSettings
-from tritonmem_kernels.gpu.access import (
+from tritonmem_kernels.gpu.formulas.cosine import cosines_backward, keys_backward, store_cosines
+from tritonmem_kernels.gpu.formulas.erase_add import erase_add_heads_backward, erase_tile
+from tritonmem_kernels.gpu.formulas.interpolate import interpolate_backward
+from tritonmem_kernels.gpu.formulas.products import add_outer, store_dots
+from tritonmem_kernels.gpu.formulas.sharpen import floored_log, floored_log_backward
+from tritonmem_kernels.gpu.formulas.shift import add_grad_shift, convolve, zero_taps
+from tritonmem_kernels.gpu.formulas.softmax import (
+    combine_mean_grad,
+    post_mean_grad,
+    post_summary,
+    weigh_backward,
+    weigh_span_backward,
+)
+from tritonmem_kernels.gpu.interface import activate_backward
+from tritonmem_kernels.gpu.ntm.heads import (
+    INITIAL_CONTENTS,
+    activate_shift_backward,
+    exchange_heads,
+    fields,
+    gate_inputs,
+    gating_of,
+    load_gated,
+    write_of,
+    write_tile,
+)
+from tritonmem_kernels.gpu.run import (
+    EPS,
+    BackwardRun,
+    Step,
+    after_reset,
+    memory_at,
+    step_at,
+    step_kernel,
+)
+from tritonmem_kernels.gpu.runtime.access import (
     Span,
     block_at,
     board_at,
@@ -30,40 +64,6 @@ from tritonmem_kernels.gpu.access import (
     tile_at,
     zero_scalars,
     zero_vectors,
-)
-from tritonmem_kernels.gpu.cosine import cosines_backward, keys_backward, store_cosines
-from tritonmem_kernels.gpu.erase_add import erase_add_heads_backward, erase_tile
-from tritonmem_kernels.gpu.interface import activate_backward
-from tritonmem_kernels.gpu.interpolate import interpolate_backward
-from tritonmem_kernels.gpu.ntm.heads import (
-    INITIAL_CONTENTS,
-    activate_shift_backward,
-    exchange_heads,
-    fields,
-    gate_inputs,
-    gating_of,
-    load_gated,
-    write_of,
-    write_tile,
-)
-from tritonmem_kernels.gpu.products import add_outer, store_dots
-from tritonmem_kernels.gpu.sequence import (
-    EPS,
-    BackwardRun,
-    Step,
-    after_reset,
-    memory_at,
-    step_at,
-    step_kernel,
-)
-from tritonmem_kernels.gpu.sharpen import floored_log, floored_log_backward
-from tritonmem_kernels.gpu.shift import add_grad_shift, convolve, zero_taps
-from tritonmem_kernels.gpu.softmax import (
-    combine_mean_grad,
-    post_mean_grad,
-    post_summary,
-    weigh_backward,
-    weigh_span_backward,
 )
 
 

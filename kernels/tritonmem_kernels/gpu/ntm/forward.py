@@ -8,7 +8,32 @@ import triton.language as tl
 from torch import Tensor
 
 from tritonmem_kernels.contract import NTMSettings
-from tritonmem_kernels.gpu.access import (
+from tritonmem_kernels.gpu.formulas.cosine import store_cosines
+from tritonmem_kernels.gpu.formulas.products import add_reads
+from tritonmem_kernels.gpu.formulas.sharpen import floored_log
+from tritonmem_kernels.gpu.formulas.shift import convolve
+from tritonmem_kernels.gpu.formulas.softmax import combine_summaries, post_summary, weigh_span
+from tritonmem_kernels.gpu.interface import activate, store_reads
+from tritonmem_kernels.gpu.ntm.heads import (
+    INITIAL_CONTENTS,
+    activate_shift,
+    exchange_heads,
+    fields,
+    gating_of,
+    load_gated,
+    write_tile,
+)
+from tritonmem_kernels.gpu.run import (
+    EPS,
+    ForwardRun,
+    Step,
+    after_reset,
+    empty_record,
+    memory_at,
+    step_at,
+    step_kernel,
+)
+from tritonmem_kernels.gpu.runtime.access import (
     Span,
     block_at,
     board_at,
@@ -24,31 +49,6 @@ from tritonmem_kernels.gpu.access import (
     tile_at,
     zero_vectors,
 )
-from tritonmem_kernels.gpu.cosine import store_cosines
-from tritonmem_kernels.gpu.interface import activate, store_reads
-from tritonmem_kernels.gpu.ntm.heads import (
-    INITIAL_CONTENTS,
-    activate_shift,
-    exchange_heads,
-    fields,
-    gating_of,
-    load_gated,
-    write_tile,
-)
-from tritonmem_kernels.gpu.products import add_reads
-from tritonmem_kernels.gpu.sequence import (
-    EPS,
-    ForwardRun,
-    Step,
-    after_reset,
-    empty_record,
-    memory_at,
-    step_at,
-    step_kernel,
-)
-from tritonmem_kernels.gpu.sharpen import floored_log
-from tritonmem_kernels.gpu.shift import convolve
-from tritonmem_kernels.gpu.softmax import combine_summaries, post_summary, weigh_span
 
 
 class Scratch(NamedTuple):

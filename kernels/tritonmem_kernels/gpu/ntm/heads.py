@@ -6,7 +6,13 @@ import triton
 import triton.language as tl
 
 from tritonmem_kernels import contract
-from tritonmem_kernels.gpu.access import (
+from tritonmem_kernels.gpu.formulas.erase_add import EraseAdd, erase_add_tile
+from tritonmem_kernels.gpu.formulas.interpolate import interpolate
+from tritonmem_kernels.gpu.formulas.shift import zero_taps
+from tritonmem_kernels.gpu.formulas.softmax import LOWEST, Softmax, combine_summaries, weigh
+from tritonmem_kernels.gpu.interface import Fields, lay_out, load_raw
+from tritonmem_kernels.gpu.run import Step, after_reset
+from tritonmem_kernels.gpu.runtime.access import (
     Block,
     Span,
     Tile,
@@ -15,12 +21,6 @@ from tritonmem_kernels.gpu.access import (
     load_scalars,
     matrix_places,
 )
-from tritonmem_kernels.gpu.erase_add import EraseAdd, erase_add_tile
-from tritonmem_kernels.gpu.interface import Fields, lay_out, load_raw
-from tritonmem_kernels.gpu.interpolate import interpolate
-from tritonmem_kernels.gpu.sequence import Step, after_reset
-from tritonmem_kernels.gpu.shift import zero_taps
-from tritonmem_kernels.gpu.softmax import LOWEST, Softmax, combine_summaries, weigh
 
 INITIAL_CONTENTS = tl.constexpr(contract.NTM_INITIAL_CONTENTS)
 

@@ -1,33 +1,83 @@
-"""Sharpening: the softmax over slots of gamma · log(max(weights, 0) + floor)."""
+"""`circular_shift` and `sharpen`."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from tritonmem_kernels import contract
-from tritonmem_kernels.gpu.access import (
+from tritonmem_kernels.gpu.formulas.sharpen import floored_log, floored_log_backward
+from tritonmem_kernels.gpu.formulas.shift import add_grad_shift, convolve, zero_taps
+from tritonmem_kernels.gpu.functions.softmax import softmax_backward_stage, softmax_stage
+from tritonmem_kernels.gpu.runtime.access import (
     Span,
     block_at,
     load_block,
     load_scalars,
+    own_partial,
     own_span,
     store_block,
+    store_matrix,
 )
-from tritonmem_kernels.gpu.activations import relu
-from tritonmem_kernels.gpu.softmax import softmax_backward_stage, softmax_stage
-from tritonmem_kernels.gpu.tiling import contiguous, weights_grid
-
-FLOOR = tl.constexpr(contract.SHARPEN_FLOOR)
+from tritonmem_kernels.gpu.runtime.tiling import contiguous, weights_grid
 
 
 @triton.jit
-def floored_log(weights: tl.tensor) -> tl.tensor:
-    return tl.log(relu(weights) + FLOOR)
+def shift_kernel(
+    weights_ptr: tl.tensor,
+    shift_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    slots: tl.tensor,
+    TILING: tl.constexpr,
+    TAPS: tl.constexpr,
+) -> None:
+    span = own_span(slots, TILING)
+    row = span.row * TILING.heads * slots
+    shift_ptr += span.row * TILING.heads * TAPS
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
+        out = convolve(load_block, weights_ptr + row, shift_ptr, 1, TAPS, block, span, TILING)
+        store_block(out_ptr + row, block, out)
 
 
 @triton.jit
-def floored_log_backward(grad: tl.tensor, weights: tl.tensor) -> tl.tensor:
-    return tl.where(weights < 0, 0.0, grad / (weights + FLOOR))
+def shift_backward_kernel(
+    grad_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    shift_ptr: tl.tensor,
+    grad_weights_ptr: tl.tensor,
+    grad_shift_ptr: tl.tensor,
+    slots: tl.tensor,
+    TILING: tl.constexpr,
+    TAPS: tl.constexpr,
+) -> None:
+    span = own_span(slots, TILING)
+    row = span.row * TILING.heads * slots
+    shift_ptr += span.row * TILING.heads * TAPS
+    grad_shift = zero_taps(TAPS, TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
+        back = convolve(load_block, grad_ptr + row, shift_ptr, -1, TAPS, block, span, TILING)
+        store_block(grad_weights_ptr + row, block, back)
+        grad = load_block(grad_ptr + row, block)
+        grad_shift = add_grad_shift(
+            grad_shift, grad, load_block, weights_ptr + row, TAPS, block, span
+        )
+    grad_shift_ptr = own_partial(grad_shift_ptr, span, TILING.heads * TAPS)
+    store_matrix(grad_shift_ptr, grad_shift, TILING.heads, TAPS)
+
+
+def circular_shift(weights: Tensor, shift: Tensor) -> tuple[Tensor]:
+    out = weights.new_empty(weights.shape)
+    inputs = contiguous(weights, shift)
+    weights_grid(weights).launch(shift_kernel, *inputs, out, TAPS=shift.shape[2])
+    return (out,)
+
+
+def circular_shift_backward(grad: Tensor, weights: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+    grid = weights_grid(weights)
+    inputs = contiguous(grad, weights, shift)
+    grad_weights, grad_shift = weights.new_empty(weights.shape), grid.partial_sums(*shift.shape[1:])
+    grid.launch(shift_backward_kernel, *inputs, grad_weights, grad_shift, TAPS=shift.shape[2])
+    return grad_weights, grid.total(grad_shift)
 
 
 @triton.jit

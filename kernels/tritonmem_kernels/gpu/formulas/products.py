@@ -6,7 +6,7 @@ Each is the others' derivative. Heads are too few for tensor cores, and those wo
 import triton
 import triton.language as tl
 
-from tritonmem_kernels.gpu.access import Tile, load_column, load_vector, store_column
+from tritonmem_kernels.gpu.runtime.access import Tile, load_column, load_vector, store_column
 
 
 @triton.jit

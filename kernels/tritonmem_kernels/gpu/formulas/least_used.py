@@ -7,7 +7,7 @@ so ties go to the lower index, and a usage of NaN, ranked last, still yields a r
 import triton
 import triton.language as tl
 
-from tritonmem_kernels.gpu.access import Span, head_index, load_posts, post, store_scalars
+from tritonmem_kernels.gpu.runtime.access import Span, head_index, load_posts, post, store_scalars
 
 NO_RANK = tl.constexpr(2**63 - 1)
 BELOW_ALL_RANKS = tl.constexpr(-NO_RANK.value)

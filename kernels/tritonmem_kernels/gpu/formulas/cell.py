@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tritonmem_kernels import contract
-from tritonmem_kernels.gpu.activations import relu, sigmoid_slope, tanh, tanh_slope
+from tritonmem_kernels.gpu.formulas.activations import relu, sigmoid_slope, tanh, tanh_slope
 
 LSTM = tl.constexpr(contract.LSTM)
 GRU = tl.constexpr(contract.GRU)

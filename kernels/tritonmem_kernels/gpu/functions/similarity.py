@@ -1,91 +1,23 @@
-"""Cosine similarity: the dot product of two vectors, each scaled by 1 / sqrt(x·x + eps²)."""
+"""`cosine_similarity` and `content_weights`."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from tritonmem_kernels.gpu.access import (
+from tritonmem_kernels.gpu.formulas.cosine import cosines_backward, keys_backward, store_cosines
+from tritonmem_kernels.gpu.functions.softmax import softmax_backward_stage, softmax_stage
+from tritonmem_kernels.gpu.runtime.access import (
     Span,
-    Tile,
-    load_column,
+    load_scalars,
     load_tile,
-    load_vector,
-    matrix_places,
     own_partial,
     own_span,
-    store_column,
     store_matrix,
     store_tile,
     tile_at,
     zero_vectors,
 )
-from tritonmem_kernels.gpu.products import add_weighted_sum
-from tritonmem_kernels.gpu.tiling import contiguous, memory_grid
-
-
-@triton.jit
-def inverse_norms(rows: tl.tensor, eps: tl.tensor) -> tl.tensor:
-    return tl.rsqrt(tl.sum(rows * rows, 1, keep_dims=True) + eps * eps)
-
-
-@triton.jit
-def unit_backward(
-    grad: tl.tensor, rows: tl.tensor, inverse: tl.tensor, eps: tl.tensor, TILING: tl.constexpr
-) -> tl.tensor:
-    """Through u = x · inverse: dx = inverse · (du − u (u·du))."""
-    if TILING.width == 1:  # that difference would be rounding error alone
-        projected = grad * (eps * inverse) * (eps * inverse)
-    else:
-        unit = rows * inverse
-        projected = grad - unit * tl.sum(unit * grad, 1, keep_dims=True)
-    return inverse * projected
-
-
-@triton.jit
-def store_cosines(
-    cosines_ptr: tl.tensor,
-    memory: tl.tensor,
-    keys_ptr: tl.tensor,
-    eps: tl.tensor,
-    tile: Tile,
-    TILING: tl.constexpr,
-) -> None:
-    inverse = inverse_norms(memory, eps)
-    for head in range(TILING.heads):
-        key = load_vector(keys_ptr, head, TILING)
-        dots = tl.sum(memory * key, 1, keep_dims=True)
-        store_column(cosines_ptr, head, tile, dots * inverse_norms(key, eps) * inverse)
-
-
-@triton.jit
-def cosines_backward(
-    grad_unit_keys: tl.tensor,
-    grad_cosines_ptr: tl.tensor,
-    memory: tl.tensor,
-    keys_ptr: tl.tensor,
-    eps: tl.tensor,
-    tile: Tile,
-    TILING: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
-    """Return the tile's gradient, and `grad_unit_keys` with the tile's share added."""
-    inverse = tl.where(tile.live, inverse_norms(memory, eps), 0.0)  # eps may be 0
-    grad_unit = 0.0 * memory  # plain zeros would get another layout, and a costly conversion
-    for head in range(TILING.heads):
-        grad = load_column(grad_cosines_ptr, head, tile)
-        key = load_vector(keys_ptr, head, TILING)
-        grad_unit += grad * (key * inverse_norms(key, eps))
-        grad_unit_keys = add_weighted_sum(grad_unit_keys, head, grad * inverse, memory)
-    return unit_backward(grad_unit, memory, inverse, eps, TILING), grad_unit_keys
-
-
-@triton.jit
-def keys_backward(
-    grad_unit_keys: tl.tensor, keys_ptr: tl.tensor, eps: tl.tensor, TILING: tl.constexpr
-) -> tl.tensor:
-    """It is linear in the gradient, so each program can apply it to its own partial sum."""
-    offsets, mask = matrix_places(grad_unit_keys, TILING.heads, TILING.width)
-    keys = tl.load(keys_ptr + offsets, mask, 0.0)
-    return unit_backward(grad_unit_keys, keys, inverse_norms(keys, eps), eps, TILING)
+from tritonmem_kernels.gpu.runtime.tiling import contiguous, memory_grid
 
 
 @triton.jit
@@ -179,3 +111,84 @@ def cosine_similarity_backward(
     grad_keys, grad_memory = grid.partial_sums(*keys.shape[1:]), memory.new_empty(memory.shape)
     grid.launch(cosine_backward_kernel, *inputs, grad_keys, grad_memory, float(eps))
     return grid.total(grad_keys), grad_memory
+
+
+@triton.jit
+def content_kernel(
+    keys_ptr: tl.tensor,
+    memory_ptr: tl.tensor,
+    strength_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    cosines_ptr: tl.tensor,
+    boards_ptr: tl.tensor,
+    eps: tl.tensor,
+    slots: tl.tensor,
+    TILING: tl.constexpr,
+    FIRST: tl.constexpr,
+    STOP: tl.constexpr,
+) -> None:
+    span = own_span(slots, TILING)
+    strength = load_scalars(strength_ptr + span.row * TILING.heads, TILING)
+    cosines_ptr += span.row * TILING.heads * slots
+    for stage in tl.static_range(FIRST, STOP):
+        if stage == 0:
+            compare_span(cosines_ptr, keys_ptr, memory_ptr, eps, span, TILING)
+        softmax_stage(stage, weights_ptr, strength, cosines_ptr, boards_ptr, span, TILING)
+        tl.debug_barrier()
+
+
+@triton.jit
+def content_backward_kernel(
+    grad_ptr: tl.tensor,
+    keys_ptr: tl.tensor,
+    memory_ptr: tl.tensor,
+    strength_ptr: tl.tensor,
+    grad_keys_ptr: tl.tensor,
+    grad_memory_ptr: tl.tensor,
+    grad_strength_ptr: tl.tensor,
+    scratch_ptr: tl.tensor,
+    boards_ptr: tl.tensor,
+    eps: tl.tensor,
+    slots: tl.tensor,
+    TILING: tl.constexpr,
+    FIRST: tl.constexpr,
+    STOP: tl.constexpr,
+) -> None:
+    span = own_span(slots, TILING)
+    strength = load_scalars(strength_ptr + span.row * TILING.heads, TILING)
+    cosines_ptr = scratch_ptr + span.row * 3 * TILING.heads * slots
+    grads_ptr = cosines_ptr + TILING.heads * slots
+    for stage in tl.static_range(FIRST, STOP):
+        if stage == 0:
+            compare_span(cosines_ptr, keys_ptr, memory_ptr, eps, span, TILING)
+        softmax_backward_stage(
+            stage, grad_ptr, strength, grad_strength_ptr, cosines_ptr, boards_ptr, span, TILING
+        )
+        if stage == 2:
+            compare_span_backward(
+                grads_ptr, keys_ptr, memory_ptr, grad_keys_ptr, grad_memory_ptr, eps, span, TILING
+            )
+        tl.debug_barrier()
+
+
+def content_weights(keys: Tensor, memory: Tensor, strength: Tensor, eps: float) -> tuple[Tensor]:
+    grid = memory_grid(memory, keys.shape[1])
+    inputs = contiguous(keys, memory, strength)
+    weights = keys.new_empty(*strength.shape, grid.slots)
+    scratch = grid.per_slot(1), grid.boards(2)
+    grid.launch_stages(content_kernel, 2, *inputs, weights, *scratch, float(eps))
+    return (weights,)
+
+
+def content_weights_backward(
+    grad: Tensor, keys: Tensor, memory: Tensor, strength: Tensor, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    heads = keys.shape[1]
+    grid = memory_grid(memory, heads)
+    inputs = contiguous(grad, keys, memory, strength)
+    grad_keys, grad_strength = grid.partial_sums(*keys.shape[1:]), grid.partial_sums(heads)
+    grad_memory = memory.new_empty(memory.shape)
+    outputs = grad_keys, grad_memory, grad_strength
+    scratch = grid.per_slot(3), grid.boards(3)
+    grid.launch_stages(content_backward_kernel, 3, *inputs, *outputs, *scratch, float(eps))
+    return grid.total(grad_keys), grad_memory, grid.total(grad_strength)

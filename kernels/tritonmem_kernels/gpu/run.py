@@ -13,8 +13,15 @@ import triton.language as tl
 from torch import Tensor
 
 from tritonmem_kernels import contract
-from tritonmem_kernels.gpu.access import Span, Tile, load_tile, own_span, store_tile, tile_at
-from tritonmem_kernels.gpu.tiling import contiguous, memory_grid
+from tritonmem_kernels.gpu.runtime.access import (
+    Span,
+    Tile,
+    load_tile,
+    own_span,
+    store_tile,
+    tile_at,
+)
+from tritonmem_kernels.gpu.runtime.tiling import contiguous, memory_grid
 
 RUN = tl.constexpr(contract.RUN)
 RESET = tl.constexpr(contract.RESET)

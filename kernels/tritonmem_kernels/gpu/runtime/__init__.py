@@ -1,0 +1,1 @@
+"""What no formula depends on: tiling, addressing and launching."""
