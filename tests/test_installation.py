@@ -32,7 +32,8 @@ except RuntimeError as error:
 """
     assert run_python(code).splitlines() == [
         "[[[0.0, 1.0, 0.0]]]",
-        "backend 'triton' cannot run: Triton is not installed",
+        "backend 'triton' cannot run: Triton is not installed. "
+        'backend="reference" runs on plain PyTorch instead.',
     ]
 
 

@@ -35,7 +35,10 @@ def choose_backend(backend: str, device: torch.device, dtype: torch.dtype) -> st
     if dtype == torch.float64:
         raise TypeError(f"backend {backend!r} computes in float32, got float64: use 'reference'")
     if backend == "triton" and not _HAS_TRITON:
-        raise RuntimeError("backend 'triton' cannot run: Triton is not installed")
+        raise RuntimeError(
+            "backend 'triton' cannot run: Triton is not installed. "
+            'backend="reference" runs on plain PyTorch instead.'
+        )
     if device_type not in (("cpu",) if backend == "numba" else ("cuda", "cpu", "meta")):
         expected = "CPU" if backend == "numba" else "GPU"
         raise ValueError(f"backend {backend!r}: expected {expected} tensors, got device {device}")

@@ -3,10 +3,14 @@
 import copy
 import re
 import weakref
+from unittest import mock
 
 import torch
+import triton
+import triton.language as tl
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+from triton.runtime.jit import JITFunction
 
 from tests.gpu import stand_in
 from tests.gpu.workloads import MEMORIES, model, run_controllers, run_functions, train
@@ -49,19 +53,21 @@ def storages_in(tree):
 
 
 def compile_everything(target, thorough):
-    """The kernels compiled, and the most shared memory that any takes."""
+    """The kernels compiled, the most shared memory that any takes, and their uneven sums."""
     driver = stand_in.activate(target)
     run_controllers()
     run_functions(2, 128, 20, 2, 3)
     names = ["copy", "omniglot", "ntm-large", "lrua-large"]
     if thorough:
         run_functions(1, 1, 1, 1, 1)
+        run_functions(2, 300, 21, 1, 3)
         run_functions(2, 2**22, 1024, 32, 17)
         names += ["ntm-ones", "lrua-ones", "ntm-limits", "lrua-limits"]
     for name in names:
         train(model(name), masked=True)
     kernels = sorted({binary.name for binary in driver.binaries})
-    return kernels, max(binary.shared_memory for binary in driver.binaries)
+    shared_memory = max(binary.shared_memory for binary in driver.binaries)
+    return kernels, shared_memory, sum(map(count_uneven_sums, driver.ptx))
 
 
 def launches_per_step(driver, rnn, steps=20):
@@ -76,9 +82,9 @@ def launches_per_step(driver, rnn, steps=20):
     return (launches(2 * steps) - launches(steps)) / steps
 
 
-def measure_training(name, batch, steps):
+def measure_training(name, batch, steps, hidden_size=100):
     """The figures of a training step on sm_90."""
-    driver, rnn = stand_in.activate("sm_90"), model(name)
+    driver, rnn = stand_in.activate("sm_90"), model(name, hidden_size)
     with TorchWork() as work:
         train(rnn, steps, batch)
     cubins = [binary.code for binary in driver.binaries]
@@ -91,10 +97,11 @@ def measure_training(name, batch, steps):
         "registers": max(registers),
         "spilled_bytes": max(stack),
         "forbidden_instructions": FORBIDDEN_INSTRUCTIONS.findall(code),
+        "uneven_sums": sum(map(count_uneven_sums, driver.ptx)),
     }
 
 
-def compilations_for_new_sizes(names, sizes):
+def compilations_for_new_sizes(names, first_size, sizes):
     """The kernels that a first training step compiles, and those that the `sizes` then add."""
     driver = stand_in.activate("sm_90")
 
@@ -105,7 +112,37 @@ def compilations_for_new_sizes(names, sizes):
                 train(model(name, hidden_size=7), steps, batch, masked=True)
         return [binary.name for binary in driver.binaries]
 
-    return compiled_by([(3, 2)]), compiled_by(sizes)
+    return compiled_by([first_size]), compiled_by(sizes)
+
+
+def bindings_after_the_first_call(name):
+    """How often Triton binds a kernel's arguments in a sequence, a step and a lone memory."""
+    stand_in.activate("sm_90")
+    rnn, memory = model(name), copy.copy(MEMORIES[name])
+    memory.backend = "triton"
+
+    def use():
+        train(rnn, steps=5)
+        rnn.step(torch.zeros(2, 9, device="meta"))
+        memory(torch.zeros(2, memory.interface_size, device="meta"))
+
+    with mock.patch.object(JITFunction, "run", autospec=True, side_effect=JITFunction.run) as bind:
+        use()
+        first = bind.call_count
+        use()
+    return first, bind.call_count - first
+
+
+def uneven_sums_of_a_plain_sum():
+    driver = stand_in.activate("sm_90")
+    sum_squares[(1,)](torch.empty(32, device="meta"), num_warps=1)
+    return count_uneven_sums(driver.ptx[0])
+
+
+@triton.jit
+def sum_squares(data_ptr):
+    values = tl.load(data_ptr + tl.arange(0, 32))
+    tl.store(data_ptr, tl.sum(values * values))
 
 
 def launches_of_lone_steps(names):
@@ -122,3 +159,12 @@ def launches_of_a_lone_step(name):
         outputs = [x for x in pytree.tree_leaves(memory(interface, state)) if x.requires_grad]
         torch.autograd.grad(outputs, interface, [torch.empty_like(x) for x in outputs])
     return driver.launches, [name for name in work.launches if "zeros" not in name]
+
+
+def count_uneven_sums(ptx):
+    """Products that are swapped between threads and added, so that one side is not rounded."""
+    products = set(re.findall(r"mul(?:\.rn)?\.f32\s+(%\w+),", ptx))
+    swaps = re.findall(r"shfl\.sync\.bfly\.b32\s+(%\w+), (%\w+),", ptx)
+    sums = re.findall(r"(?:add|fma)(?:\.rn)?\.f32\s+%\w+, (.*);", ptx)
+    added = {operand for operands in sums for operand in operands.split(", ")}
+    return sum(own in products and received in added for received, own in swaps)

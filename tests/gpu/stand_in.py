@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -20,11 +21,11 @@ TARGETS = {
 
 
 class StandInDriver:
-    """`launches` collects each launch's kernel name, `binaries` each new compilation."""
+    """`launches` collects each launch's kernel name, `binaries` and `ptx` each new compilation."""
 
     def __init__(self, name):
         self.name, (self.target, self.shared_memory) = name, TARGETS[name]
-        self.launches, self.binaries = [], []
+        self.launches, self.binaries, self.ptx = [], [], []
         self.utils = SimpleNamespace(
             load_binary=self.load_binary,
             unload_module=lambda module: None,
@@ -34,6 +35,9 @@ class StandInDriver:
     def load_binary(self, name, binary, shared_memory, device):
         self.binaries.append(SimpleNamespace(name=name, code=binary, shared_memory=shared_memory))
         return 1, 1, 0, 0, 1024
+
+    def note_ptx(self, module, function, name, files, key):
+        self.ptx += [Path(path).read_text() for path in files.values() if path.endswith(".ptx")]
 
     def get_current_target(self):
         return self.target
@@ -53,6 +57,7 @@ def activate(name):
     driver = StandInDriver(name)
     torch.version.hip = "stand-in" if driver.target.backend == "hip" else None
     triton.runtime.driver.set_active(driver)
+    triton.knobs.runtime.kernel_load_start_hook.add(driver.note_ptx)
     return driver
 
 

@@ -1,117 +1,120 @@
-"""Every kernel as one program a row and as several, against the float64 reference."""
+"""Models as one launch a sequence and as a loop of launches, against the float64 reference."""
 
 import pytest
 import torch
 
-from tests.support.bound import assert_matches_reference, assert_trees_equal, evaluate
-from tests.support.functions import each_function, function_inputs
-from tests.support.models import both_memories, make_memory, make_rnn, sequence_inputs, step_inputs
-from tests.support.tensors import to
-from tritonmem import functional
+from tests.support.bound import (
+    assert_matches_reference,
+    assert_trees_close,
+    assert_trees_equal,
+    evaluate,
+)
+from tests.support.models import (
+    INPUT_SIZE,
+    both_memories,
+    make_memory,
+    make_rnn,
+    masked_inputs,
+    sequence_inputs,
+    without_slot_order,
+)
+from tritonmem import MemoryAugmentedRNN, NTMMemory
+from tritonmem_kernels.gpu.forms import MULTIPROCESSORS, WHOLE, Form, choose_form
 
-pytestmark = pytest.mark.usefixtures("form")
-
-SLOTS, WIDTH = 37, 5  # when tiled: three programs, the last with part of a tile
-MEMORIES = {
-    "ntm": (SLOTS, WIDTH, {"read_heads": 1}),
-    "ntm-heads": (21, 6, {"read_heads": 2, "write_heads": 3, "shift_range": 2}),
-    "ntm-wrapping": (3, 33, {"read_heads": 1, "shift_range": 4}),
-    "ntm-ones": (1, 1, {"read_heads": 1, "shift_range": 0}),
-    "lrua": (SLOTS, WIDTH, {"heads": 3}),
-    "lrua-paper": (21, 6, {"key_strength": False, "separate_values": False}),
-    "lrua-every-slot": (3, 33, {"heads": 3}),
-    "lrua-ones": (1, 1, {"heads": 1}),
-}
-
-
-def inputs_of(function, heads):
-    return function_inputs(function, 1, SLOTS, WIDTH, heads)
+SLOTS, WIDTH = 19, 5  # when tiled: three programs, the last with part of a tile
+in_each_form = pytest.mark.usefixtures("each_form")
 
 
-@each_function
-def test_functions(function, device, runs_on):
-    inputs = function_inputs(function, 2, SLOTS, WIDTH, heads=3)
-    with runs_on("triton") as calls:
-        assert_matches_reference(function, inputs, "triton", device)
-    assert calls == [function.__name__, f"{function.__name__}_backward"]
+def small_rnn(kind, **options):
+    return make_rnn(make_memory(kind, SLOTS, WIDTH), **options)
 
 
-@pytest.mark.parametrize("name", MEMORIES)
-def test_memory_steps(name, device, runs_on):
-    slots, width, options = MEMORIES[name]
-    memory = make_memory(name.split("-")[0], slots, width, **options)
-    with runs_on("triton"):
-        assert_matches_reference(memory, step_inputs(memory), "triton", device)
-
-
+@in_each_form
 @both_memories
 def test_replay_with_resets_and_padding(kind, device):
-    rnn = make_rnn(make_memory(kind, 19, WIDTH))
+    rnn = small_rnn(kind)
     reset = torch.zeros(5, 3, dtype=torch.bool)  # in segments of three steps and two
     reset[1, 0] = reset[0, 2] = True
     inputs = {**sequence_inputs(rnn, 5, 3), "lengths": torch.tensor([5, 0, 2]), "reset": reset}
     assert_matches_reference(rnn, inputs, "triton", device)
 
 
+@in_each_form
 @both_memories
 def test_inference_equals_the_training_pass(kind, device):
-    rnn = make_rnn(make_memory(kind, 19, WIDTH), backend="triton").to(device)
+    rnn = small_rnn(kind, backend="triton").to(device)
     inputs = sequence_inputs(rnn, steps=4, batch=1)
     recorded = rnn(**inputs)
     with torch.no_grad():
         assert_trees_equal(rnn(**inputs), recorded)
 
 
+@in_each_form
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"controller": "gru", "num_layers": 2},
+        {"controller": "rnn", "nonlinearity": "relu"},
+        {"controller": "feedforward", "num_layers": 2},
+    ],
+    ids=lambda options: options["controller"],
+)
+def test_other_controllers(options, device):
+    rnn = small_rnn("lrua", **options)
+    assert_matches_reference(rnn, sequence_inputs(rnn, steps=2, batch=1), "triton", device)
+
+
+@in_each_form
+def test_dropout_between_stacked_layers(device):
+    def seeded(rnn, **inputs):
+        torch.manual_seed(3)
+        return without_slot_order(rnn(**inputs))
+
+    rnn = small_rnn("lrua", num_layers=3, dropout=0.4)
+    inputs = masked_inputs(rnn)
+    found = evaluate(rnn, inputs, "triton", device, seeded)
+    assert_trees_close(found, evaluate(rnn, inputs, "reference", device, seeded))
+
+
+@in_each_form
 @both_memories
-def test_nan_in_a_key_shows_in_its_own_row_only(kind, device):
-    memory = make_memory(kind, 19, WIDTH)
-    inputs = step_inputs(memory)
-    inputs["interface"][0, 0] = torch.nan
-    results = evaluate(memory, inputs, "triton", device)
-    assert results["result[0]"][0, 0].isnan().all()
-    assert all(x[1].isfinite().all() for x in results.values())
+def test_a_reset_clears_nan(kind, device):
+    """A tile in registers has padding, which the NaN reaches too."""
+    rnn = small_rnn(kind, backend="triton").to(device)
+    input, reset = torch.randn(3, 1, INPUT_SIZE), torch.tensor([[False], [True], [False]])
+    input[0] = torch.nan
+    with torch.no_grad():
+        output, _ = rnn(input.to(device), reset=reset.to(device))
+        assert_trees_close(output[1:], rnn(input[1:].to(device))[0])
 
 
-@pytest.mark.parametrize(("strength", "size"), [(1e4, 0.0), (1e4, 1e4), (0.0, 1.0), (-300.0, 1e-3)])
-def test_extreme_content_weights(strength, size, device):
-    inputs = inputs_of(functional.content_weights, heads=3)
-    inputs["keys"][:, 0] *= size
-    inputs["memory"][:, ::2] *= size
-    inputs["strength"].fill_(strength)
-    assert_matches_reference(functional.content_weights, inputs, "triton", device)
+@pytest.mark.parametrize(("hidden_size", "whole"), [(150, True), (370, False)])
+def test_controllers_wider_than_a_program(hidden_size, whole, device, no_races, launches):
+    rnn = MemoryAugmentedRNN(INPUT_SIZE, hidden_size, memory=NTMMemory(7, 3))
+    assert_matches_reference(rnn, sequence_inputs(rnn, steps=2, batch=1), "triton", device)
+    assert {launch["PLAN"].whole for launch in launches} == {whole}
 
 
-@pytest.mark.parametrize("gamma", [1.0, 1000.0])
-def test_extreme_sharpening(gamma, device):
-    weights = torch.full((1, 3, SLOTS), 1 / SLOTS)
-    weights[0, 1, :20], weights[0, 1, 20:30] = 0.0, -1e-9
-    inputs = {"weights": weights, "gamma": torch.full((1, 3), gamma)}
-    assert_matches_reference(functional.sharpen, inputs, "triton", device)
-    sums = functional.sharpen(**to(inputs, device), backend="triton").sum(-1)
-    torch.testing.assert_close(sums, torch.ones_like(sums), rtol=0, atol=1e-6)
-
-
-def test_total_erasure_has_a_gradient(device):
-    inputs = inputs_of(functional.erase_add, heads=3)
-    inputs["weights"][:, :2, 4] = inputs["weights"][:, 0, 30] = inputs["erase"][:, :2, 1:3] = 1.0
-    assert_matches_reference(functional.erase_add, inputs, "triton", device)
+@pytest.mark.parametrize("memory", ["ntm", "lrua", None])
+def test_a_default_model_takes_one_launch_each_way(memory, device, launches):
+    rnn = MemoryAugmentedRNN(INPUT_SIZE, 20, memory=memory, backend="triton", device=device)
+    output, state = rnn(torch.randn(2, 1, INPUT_SIZE, device=device))
+    output.sum().backward()
+    rnn.step(torch.randn(1, INPUT_SIZE, device=device), state)
+    kernels = [launch["kernel"] for launch in launches]
+    assert kernels == ["forward_kernel", "backward_kernel", "forward_kernel"]
 
 
 @pytest.mark.parametrize(
-    ("rest", "set_slots", "expected"),
+    ("rows", "parts", "layer_weights", "interface_weights", "expected"),
     [
-        (0.0, {}, [0, 1, 2]),
-        (1.0, {36: 0.5, 20: 0.5, 3: 0.5, 30: 0.5}, [3, 20, 30]),
-        (1.0, {9: 0.0, 35: -0.0, 18: -torch.inf}, [18, 9, 35]),
-        (torch.nan, {33: torch.inf}, [33, 0, 1]),
-        (-torch.nan, {}, [0, 1, 2]),
+        (16, 1, [48_000], 9_200, WHOLE),  # copy
+        (32, 1, [288_000], 65_600, WHOLE),  # Omniglot
+        (MULTIPROCESSORS + 1, 1, [288_000], 65_600, Form(False, False, False)),
+        (16, 1, [1_000_000], 46_000, Form(False, False, True)),
+        (16, 2, [48_000], 9_200, Form(False, True, True)),
+        (16, 1, [100] * 5, 100, Form(False, False, True)),
     ],
 )
-def test_order_of_least_used_slots(rest, set_slots, expected, device):
-    inputs = inputs_of(functional.lrua_write, heads=3)
-    inputs["gate"].zero_()
-    inputs["usage"].fill_(rest)
-    for slot, value in set_slots.items():
-        inputs["usage"][0, slot] = value
-    _, write_weights = functional.lrua_write(**to(inputs, device), backend="triton")
-    assert write_weights[0].nonzero().tolist() == [list(pair) for pair in enumerate(expected)]
+def test_the_rule(rows, parts, layer_weights, interface_weights, expected):
+    assert choose_form(rows, parts, layer_weights, interface_weights) == expected

@@ -13,6 +13,7 @@ from triton.runtime.errors import InterpreterError
 from tests.gpu.interpreter import Observer, observing
 from tests.gpu.races import RaceDetector
 from tests.gpu.workloads import MEMORIES, model, run_controllers, run_functions, train
+from tritonmem_kernels.gpu import forms
 
 pytestmark = pytest.mark.skipif(not triton.knobs.runtime.interpret, reason="needs the interpreter")
 
@@ -72,7 +73,7 @@ def last_program_only(monkeypatch):
     monkeypatch.setattr(builder, "create_masked_load", load_zeros)
     monkeypatch.setattr(builder, "create_masked_store", lambda *_: None)
     for name, module in list(sys.modules.items()):
-        if name.startswith("tritonmem_kernels.gpu.") and not name.endswith(".tiling"):
+        if name.startswith("tritonmem_kernels.gpu.") and hasattr(module, "triton"):
             monkeypatch.setattr(module, "range", lambda *ends: range(*ends)[-1:], raising=False)
 
 
@@ -81,6 +82,12 @@ class TestOffsetsAtTheLimits:
     @pytest.mark.parametrize("name", ["ntm-limits", "lrua-limits"])
     def test_memories(self, name):
         train(model(name), steps=7, batch=100_000)
+
+    @pytest.mark.parametrize("name", ["copy", "omniglot"])
+    def test_whole_sequences(self, name, monkeypatch, launches):
+        monkeypatch.setattr(forms, "SEQUENCE_WEIGHTS", 2**60)
+        train(model(name), steps=30_000, batch=100_000)
+        assert len(launches) == 2
 
     def test_functions(self):
         run_functions(100_000, 2**22, 1024, 32, 17)

@@ -15,6 +15,8 @@ from tests.support.models import (
     sequence_inputs,
     step_inputs,
 )
+from tests.support.tensors import to
+from tritonmem import functional
 
 ON_CARD = not triton.knobs.runtime.interpret
 MANY_HEADS = {
@@ -54,6 +56,18 @@ def test_a_step_at_the_limits(kind, batch, slots, width, many_heads, device):
 def test_sequences_match_the_reference(kind, slots, width, device):
     rnn = make_rnn(make_memory(kind, slots, width))
     assert_matches_reference(rnn, sequence_inputs(rnn, *size((7, 3), (2, 1))), "triton", device)
+
+
+@pytest.mark.parametrize("heads", [1, 4])
+@pytest.mark.parametrize(
+    ("slots", "width"), size([(300, 40), (500, 64), (127, 21), (3001, 37), (4096, 64)], [(7, 3)])
+)
+def test_equal_slots_get_equal_weights(slots, width, heads, device):
+    """Or LRUA would break exact ties by rounding, and not by index."""
+    inputs = function_inputs(functional.content_weights, size(8, 1), slots, width, heads)
+    inputs["memory"][:, 1::2] = inputs["memory"][:, :1]
+    weights = functional.content_weights(**to(inputs, device), backend="triton")
+    assert (weights[..., 1::2] == weights[..., :1]).all()
 
 
 @both_memories

@@ -12,8 +12,9 @@ import triton
 import triton.language as tl
 
 from tritonmem_kernels.gpu.formulas.activations import sigmoid_slope, softplus, tanh, tanh_slope
-from tritonmem_kernels.gpu.run import Step
+from tritonmem_kernels.gpu.formulas.sums import sum_along
 from tritonmem_kernels.gpu.runtime.access import Span
+from tritonmem_kernels.gpu.step import Step
 
 
 class Fields(NamedTuple):
@@ -57,24 +58,20 @@ def by_field(
 
 
 @triton.jit
-def load_raw(
-    interface_ptr: tl.tensor, column: tl.tensor, mask: tl.tensor, step: Step, FIELDS: tl.constexpr
-) -> tl.tensor:
+def load_raw(column: tl.tensor, mask: tl.tensor, step: Step) -> tl.tensor:
     """Padding may hold anything, and counts as zero."""
-    raw = tl.load(interface_ptr + step.index * FIELDS.size + column, mask, 0.0)
+    raw = tl.load(step.interface_ptr + column, mask, 0.0)
     return tl.where(step.hold, 0.0, raw)
 
 
 @triton.jit
-def activate(
-    interface_ptr: tl.tensor, step: Step, FIELDS: tl.constexpr, TILING: tl.constexpr
-) -> None:
+def activate(step: Step, FIELDS: tl.constexpr, TILING: tl.constexpr) -> None:
     """Activate all but the shift, whose softmax is not elementwise."""
     COLUMNS: tl.constexpr = TILING.column_block
     for first in range(tl.program_id(1) * COLUMNS, FIELDS.size, tl.num_programs(1) * COLUMNS):
-        column = first + tl.arange(0, COLUMNS)
+        column = first + tl.arange(0, COLUMNS)[None, :]
         live = (column < FIELDS.size) & ((column < FIELDS.shift) | (column >= FIELDS.gamma))
-        raw = load_raw(interface_ptr, column, live, step, FIELDS)
+        raw = load_raw(column, live, step)
         positive = softplus(raw)
         out = by_field(column, tanh(raw), positive, tl.sigmoid(raw), raw, 1.0 + positive, FIELDS)
         tl.store(step.controls_ptr + column, out, live)
@@ -91,16 +88,15 @@ def sum_parts(
 ) -> tl.tensor:
     """Some columns' totals in partial sums [B,parts,SIZE]. A held row has none, and gets zeros."""
     part = tl.arange(0, TILING.part_block)[:, None]
-    offsets = (span.row * tl.num_programs(1) + part) * SIZE + column[None, :]
-    mask = (part < tl.num_programs(1)) & (column[None, :] < SIZE)
-    return tl.where(step.hold, 0.0, tl.sum(tl.load(partial_ptr + offsets, mask, 0.0), 0))
+    partial_ptr += span.row * span.parts * SIZE
+    shares = tl.load(partial_ptr + part * SIZE + column, (part < span.parts) & (column < SIZE), 0.0)
+    return tl.where(step.hold, 0.0, sum_along(shares, 0))
 
 
 @triton.jit
 def activate_backward(
     grad_interface_ptr: tl.tensor,
     partial_ptr: tl.tensor,
-    interface_ptr: tl.tensor,
     step: Step,
     span: Span,
     FIELDS: tl.constexpr,
@@ -109,15 +105,15 @@ def activate_backward(
     """From the partial sums of the controls' gradient, whose shift is already that of the raw."""
     COLUMNS: tl.constexpr = TILING.column_block
     for first in range(tl.program_id(1) * COLUMNS, FIELDS.size, tl.num_programs(1) * COLUMNS):
-        column = first + tl.arange(0, COLUMNS)
+        column = first + tl.arange(0, COLUMNS)[None, :]
         live = column < FIELDS.size
-        raw = load_raw(interface_ptr, column, live, step, FIELDS)
+        raw = load_raw(column, live, step)
         gated, squashed = tl.sigmoid(raw), tanh(raw)
         slope = by_field(
             column, tanh_slope(squashed), gated, sigmoid_slope(gated), 1.0, gated, FIELDS
         )
         grad = sum_parts(partial_ptr, column, FIELDS.size, step, span, TILING)
-        tl.store(grad_interface_ptr + step.index * FIELDS.size + column, grad * slope, live)
+        tl.store(grad_interface_ptr + column, grad * slope, live)
 
 
 @triton.jit
@@ -132,6 +128,6 @@ def store_reads(
     COLUMNS: tl.constexpr = TILING.column_block
     SIZE: tl.constexpr = FIELDS.readers * TILING.width
     for first in range(tl.program_id(1) * COLUMNS, SIZE, tl.num_programs(1) * COLUMNS):
-        column = first + tl.arange(0, COLUMNS)
+        column = first + tl.arange(0, COLUMNS)[None, :]
         reads = sum_parts(partial_ptr, column, SIZE, step, span, TILING)
         tl.store(reads_ptr + column, reads, column < SIZE)

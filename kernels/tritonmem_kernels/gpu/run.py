@@ -1,51 +1,16 @@
-"""What both memories do over a sequence: the record, the copies of the memory and the replay.
-
-Kernels are given whole buffers and the step's number, never a slice for the step: slices cost
-host time, and their changing alignment would compile new kernels.
-"""
+"""What the host holds for any memory over a sequence: its record, its scratch and its stages."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
-import triton
-import triton.language as tl
 from torch import Tensor
 
 from tritonmem_kernels import contract
-from tritonmem_kernels.gpu.runtime.access import (
-    Span,
-    Tile,
-    load_tile,
-    own_span,
-    store_tile,
-    tile_at,
-)
-from tritonmem_kernels.gpu.runtime.tiling import contiguous, memory_grid
-
-RUN = tl.constexpr(contract.RUN)
-RESET = tl.constexpr(contract.RESET)
-HOLD = tl.constexpr(contract.HOLD)
-EPS = tl.constexpr(contract.COSINE_EPS)
-
-# The arguments that change with the step, the sequence length or the batch size.
-step_kernel = triton.jit(
-    do_not_specialize=[
-        "t",
-        "steps",
-        "kept_steps",
-        "start",
-        "stop",
-        "old_copy",
-        "new_copy",
-        "interface_ptr",
-        "modes_ptr",
-        "reads_ptr",
-        "grad_reads_ptr",
-        "step_stride",
-        "row_stride",
-    ]
-)
+from tritonmem_kernels.gpu.interface import Fields
+from tritonmem_kernels.gpu.phases import STAGE, Phase
+from tritonmem_kernels.gpu.runtime.tiling import ceil_div, contiguous, memory_grid
+from tritonmem_kernels.gpu.step import Buffers
 
 
 class Record(NamedTuple):
@@ -57,58 +22,6 @@ class Record(NamedTuple):
     # The memory at the start of all segments but the first. [segments−1,B,N,W] is kept flat, or
     # torch.compile would treat the lengths with a single checkpoint as a special case.
     checkpoints: Tensor
-
-
-class Step(NamedTuple):
-    """One batch row at one step."""
-
-    index: tl.tensor  # in [T,B]
-    controls_ptr: tl.tensor
-    old_weights_ptr: tl.tensor
-    new_weights_ptr: tl.tensor
-    reset: tl.tensor
-    hold: tl.tensor
-
-
-@triton.jit
-def entry(index: tl.tensor, span: Span) -> tl.tensor:
-    """The row's place in entry `index` of a buffer [entries,B,...]."""
-    return tl.cast(index, tl.int64) * tl.num_programs(0) + span.row
-
-
-@triton.jit
-def memory_at(
-    copies_ptr: tl.tensor, copy: tl.tensor, span: Span, TILING: tl.constexpr
-) -> tl.tensor:
-    return copies_ptr + entry(copy, span) * span.slots * TILING.width
-
-
-@triton.jit
-def step_at(
-    t: tl.tensor,
-    kept_steps: tl.tensor,
-    modes_ptr: tl.tensor,
-    controls_ptr: tl.tensor,
-    weights_ptr: tl.tensor,
-    span: Span,
-    FIELDS: tl.constexpr,
-    TILING: tl.constexpr,
-) -> Step:
-    index = entry(t, span)
-    mode = tl.full((), RUN, tl.int8) if modes_ptr is None else tl.load(modes_ptr + index)
-    return Step(
-        index,
-        controls_ptr + entry(t % kept_steps, span) * FIELDS.size,
-        weights_ptr + entry(t % (kept_steps + 1), span) * TILING.heads * span.slots,
-        weights_ptr + entry((t + 1) % (kept_steps + 1), span) * TILING.heads * span.slots,
-        mode == RESET,
-        mode == HOLD,
-    )
-
-
-@triton.jit
-def after_reset(memory: tl.tensor, INITIAL: tl.constexpr, step: Step, tile: Tile) -> tl.tensor:
-    return tl.where(step.reset & tile.mask, INITIAL, memory)
 
 
 def empty_record(
@@ -126,27 +39,57 @@ def empty_record(
 
 
 class Run:
-    """What the runs forward and back share. A copy of the memory is a buffer and an index in it."""
+    """A memory's run one way. A subclass names its device function and fills in `own`.
+
+    `stage(STAGE, held, step, flow, own, span, FIELDS, TILING)` runs one stage, and returns `held`.
+    """
+
+    stage: ClassVar[Any]
+    # For each stage: whether it works on spans of slots, and not on the interface's columns.
+    on_spans: ClassVar[tuple[bool, ...]]
+    own: tuple
+    between: Tensor
+    partial: Tensor
 
     def __init__(
-        self, contents: Tensor, interface: Tensor, modes: Tensor | None, record: Sequence[Tensor]
+        self,
+        fields: Fields,
+        contents: Tensor,
+        interface: Tensor,
+        modes: Tensor | None,
+        record: Sequence[Tensor],
+        reads: Tensor,
     ) -> None:
-        self.record = Record(*record)
-        self.initial_contents = contents.contiguous()
-        self.steps = len(interface)
-        self.segment_length = contract.segment_length(self.steps)
+        self.fields, self.interface, self.reads = fields, interface, reads
+        self.modes = 0 if modes is None else modes.contiguous()
+        self.record, self.initial = Record(*record), contents.contiguous()
         self.grid = memory_grid(contents, self.record.weights.shape[2])
-        self.checkpoints = self.record.checkpoints.numel() // contents.numel()
-        self.interface = interface
-        modes = None if modes is None else modes.contiguous()
-        self.history = modes, self.record.controls, self.record.weights
+        self.segment_length = contract.segment_length(len(interface))
 
-    def checkpoint(self, t: int) -> tuple[Tensor, int] | None:
-        """The memory that step `t` starts from, if it is kept."""
-        segment, offset = divmod(t, self.segment_length)
-        if offset or segment > self.checkpoints:
-            return None
-        return (self.record.checkpoints, segment - 1) if t else (self.initial_contents, 0)
+    def phases(self) -> list[Phase]:
+        parts = self.grid.parts
+        column_blocks = ceil_div(self.partial.shape[2], self.grid.tiling.column_block)
+        return [
+            Phase(STAGE.value, stage, parts if spans else column_blocks, parts == 1 or not spans)
+            for stage, spans in enumerate(self.on_spans)
+        ]
+
+    def arguments(self, whole: bool) -> dict[str, Any]:
+        """The memory's share of a sequence kernel's."""
+        tiling, contents = self.grid.tiling, (self.initial, self.between)
+        return {
+            "buffers": Buffers(
+                self.interface, self.modes, *self.record, *contents, self.partial, self.own
+            ),
+            "segment_length": self.segment_length,
+            "reads_ptr": self.reads,
+            "step_stride": self.reads.stride(0),
+            "row_stride": self.reads.stride(1),
+            "SLOTS": self.grid.slots,
+            "FIELDS": self.fields,
+            "TILING": tiling._replace(resident=whole and tiling.span_slots == tiling.tile_slots),
+            "MEMORY_STAGE": self.stage,
+        }
 
 
 class ForwardRun(Run):
@@ -154,31 +97,36 @@ class ForwardRun(Run):
 
     def __init__(
         self,
+        fields: Fields,
         state: Sequence[Tensor],
         interface: Tensor,
         modes: Tensor | None,
         record: Sequence[Tensor],
+        keep: bool,
         reads: Tensor,
     ) -> None:
-        super().__init__(state[0], interface, modes, record)
+        super().__init__(fields, state[0], interface, modes, record, reads)
+        if not keep:
+            self.segment_length = len(interface)
         self.given = contiguous(*state[1:])
         self.final = [tensor.new_empty(tensor.shape) for tensor in state]
-        self.reads = reads, *reads.stride()[:2]
-        self.partial_reads = self.grid.partial_sums(reads.shape[2])
+        self.between, self.partial = self.final[0], self.grid.partial_sums(reads.shape[2])
 
-    def launch(self, kernel: Any, stages: int, t: int, *arguments: object) -> None:
-        running = self.final[0], 0
-        memories = *(self.checkpoint(t) or running), *(self.checkpoint(t + 1) or running)
-        times = t, self.steps, self.record.controls.shape[0]
-        common = *times, self.interface, *self.history, *memories, *self.reads, self.partial_reads
-        self.grid.launch_stages(kernel, stages, *common, *arguments)
+    def arguments(self, whole: bool) -> dict[str, Any]:
+        return super().arguments(whole) | {"kept_steps": len(self.record.controls)}
 
 
 class BackwardRun(Run):
-    """The state's gradient is updated in place in `grad_state`."""
+    """The state's gradient is updated in place in `grad_state`.
+
+    `write(memory, step, tile, FIELDS, TILING)` is the device function that redoes a step's write.
+    """
+
+    write: ClassVar[Any]
 
     def __init__(
         self,
+        fields: Fields,
         state: Sequence[Tensor],
         interface: Tensor,
         modes: Tensor | None,
@@ -187,60 +135,20 @@ class BackwardRun(Run):
         grad_reads: Tensor,
         grad_interface: Tensor,
     ) -> None:
-        super().__init__(state[0], interface, modes, record)
-        self.grad_final = contiguous(*grad_final)
+        super().__init__(fields, state[0], interface, modes, record, grad_reads)
+        self.grad_final, self.grad_interface = contiguous(*grad_final), grad_interface
         self.grad_state = [  # a copy that was made anyway may be overwritten
             dense.new_empty(dense.shape) if dense is given else dense
             for dense, given in zip(self.grad_final, grad_final, strict=True)
         ]
-        replayed_steps = min(self.segment_length, self.steps) - 1
-        self.replayed = interface.new_empty(replayed_steps, *state[0].shape)
-        self.grad_reads = grad_reads, *grad_reads.stride()[:2]
-        self.grad_interface = grad_interface, self.grid.partial_sums(interface.shape[2])
+        replayed_steps = min(self.segment_length, len(interface)) - 1
+        self.between = interface.new_empty(replayed_steps, *state[0].shape)
+        self.partial = self.grid.partial_sums(fields.size)
 
-    def memory_before(self, t: int) -> tuple[Tensor, int]:
-        return self.checkpoint(t) or (self.replayed, t % self.segment_length - 1)
-
-    def grads_after(self, t: int) -> Sequence[Tensor]:
-        return self.grad_final if t == self.steps - 1 else self.grad_state
-
-    def launch_replay(self, write: Any, start: int, stop: int, *arguments: object) -> None:
-        """Rebuild what steps `start` + 1 to `stop` − 1 start from; `write` is a device function."""
-        if stop - start > 1:
-            memories = *self.memory_before(start), self.replayed
-            common = start, stop - 1, self.steps, *self.history, *memories
-            self.grid.launch(replay_kernel, *common, *arguments, WRITE=write)
-
-    def launch(self, kernel: Any, stages: int, t: int, *arguments: object) -> None:
-        common = t, self.steps, self.interface, *self.history, *self.memory_before(t)
-        grads = *self.grad_reads, *self.grad_interface, *self.grads_after(t), *self.grad_state
-        self.grid.launch_stages(kernel, stages, *common, *grads, *arguments)
-
-
-@step_kernel
-def replay_kernel(
-    start: tl.tensor,
-    stop: tl.tensor,
-    steps: tl.tensor,
-    modes_ptr: tl.tensor,
-    controls_ptr: tl.tensor,
-    weights_ptr: tl.tensor,
-    old_ptr: tl.tensor,
-    old_copy: tl.tensor,
-    replayed_ptr: tl.tensor,
-    choices_ptr: tl.tensor,
-    FIELDS: tl.constexpr,
-    slots: tl.tensor,
-    TILING: tl.constexpr,
-    WRITE: tl.constexpr,
-) -> None:
-    """Writes are elementwise, so a tile stays in registers through the whole segment."""
-    span = own_span(slots, TILING)
-    for offset in range(0, TILING.span_slots, TILING.tile_slots):
-        tile = tile_at(offset, span, TILING)
-        memory = load_tile(memory_at(old_ptr, old_copy, span, TILING), tile)
-        for t in range(start, stop):
-            step = step_at(t, steps, modes_ptr, controls_ptr, weights_ptr, span, FIELDS, TILING)
-            if not step.hold:
-                memory = WRITE(memory, step, choices_ptr, tile, FIELDS, TILING)
-            store_tile(memory_at(replayed_ptr, t - start, span, TILING), tile, memory)
+    def arguments(self, whole: bool) -> dict[str, Any]:
+        return super().arguments(whole) | {
+            "grad_interface_ptr": self.grad_interface,
+            "grad_final_ptr": self.grad_final[0],
+            "grad_state_ptr": self.grad_state[0],
+            "WRITE": self.write,
+        }

@@ -4,18 +4,30 @@ import triton
 import triton.language as tl
 
 from tritonmem_kernels.gpu.formulas.products import add_weighted_sum
+from tritonmem_kernels.gpu.formulas.sums import sum_along
 from tritonmem_kernels.gpu.runtime.access import (
     Tile,
     load_column,
     load_vector,
     matrix_places,
-    store_column,
+    store_columns,
+    unrolled,
+    with_column,
+    zero_columns,
 )
 
 
 @triton.jit
 def inverse_norms(rows: tl.tensor, eps: tl.tensor) -> tl.tensor:
-    return tl.rsqrt(tl.sum(rows * rows, 1, keep_dims=True) + eps * eps)
+    return tl.rsqrt(sum_along(rows * rows, 1) + eps * eps)
+
+
+@triton.jit
+def unit_key(
+    keys_ptr: tl.tensor, head: tl.tensor, eps: tl.tensor, TILING: tl.constexpr
+) -> tl.tensor:
+    key = load_vector(keys_ptr, head, TILING)
+    return key * inverse_norms(key, eps)
 
 
 @triton.jit
@@ -26,8 +38,7 @@ def unit_backward(
     if TILING.width == 1:  # that difference would be rounding error alone
         projected = grad * (eps * inverse) * (eps * inverse)
     else:
-        unit = rows * inverse
-        projected = grad - unit * tl.sum(unit * grad, 1, keep_dims=True)
+        projected = grad - rows * (sum_along(rows * grad, 1) * inverse * inverse)
     return inverse * projected
 
 
@@ -40,11 +51,11 @@ def store_cosines(
     tile: Tile,
     TILING: tl.constexpr,
 ) -> None:
-    inverse = inverse_norms(memory, eps)
-    for head in range(TILING.heads):
-        key = load_vector(keys_ptr, head, TILING)
-        dots = tl.sum(memory * key, 1, keep_dims=True)
-        store_column(cosines_ptr, head, tile, dots * inverse_norms(key, eps) * inverse)
+    inverse, cosines = inverse_norms(memory, eps), zero_columns(TILING.heads, TILING)
+    for head in tl.range(TILING.heads, loop_unroll_factor=unrolled(TILING.heads)):
+        dots = sum_along(memory * unit_key(keys_ptr, head, eps, TILING), 1)
+        cosines = with_column(cosines, head, dots * inverse)
+    store_columns(cosines_ptr, cosines, TILING.heads, tile)
 
 
 @triton.jit
@@ -60,10 +71,9 @@ def cosines_backward(
     """Return the tile's gradient, and `grad_unit_keys` with the tile's share added."""
     inverse = tl.where(tile.live, inverse_norms(memory, eps), 0.0)  # eps may be 0
     grad_unit = 0.0 * memory  # plain zeros would get another layout, and a costly conversion
-    for head in range(TILING.heads):
+    for head in tl.range(TILING.heads, loop_unroll_factor=unrolled(TILING.heads)):
         grad = load_column(grad_cosines_ptr, head, tile)
-        key = load_vector(keys_ptr, head, TILING)
-        grad_unit += grad * (key * inverse_norms(key, eps))
+        grad_unit += grad * unit_key(keys_ptr, head, eps, TILING)
         grad_unit_keys = add_weighted_sum(grad_unit_keys, head, grad * inverse, memory)
     return unit_backward(grad_unit, memory, inverse, eps, TILING), grad_unit_keys
 

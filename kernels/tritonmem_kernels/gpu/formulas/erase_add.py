@@ -6,7 +6,8 @@ import triton
 import triton.language as tl
 
 from tritonmem_kernels.gpu.formulas.products import add_outer, add_weighted_sum
-from tritonmem_kernels.gpu.runtime.access import Tile, load_column, load_vector, store_column
+from tritonmem_kernels.gpu.formulas.sums import sum_along
+from tritonmem_kernels.gpu.runtime.access import Tile, load_column, load_vector, with_column
 
 
 class EraseAdd(NamedTuple):
@@ -44,18 +45,18 @@ def erase_add_tile(
 
 @triton.jit
 def erase_add_heads_backward(
+    grad_weights: tl.tensor,
+    FIRST_COLUMN: tl.constexpr,
     grad_erase: tl.tensor,
     grad_add: tl.tensor,
-    grad_weights_ptr: tl.tensor,
-    base_ptr: tl.tensor,
     grad: tl.tensor,
     memory: tl.tensor,
     write: EraseAdd,
     HEADS: tl.constexpr,
     tile: Tile,
     TILING: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
-    """Store the weights' gradient, plus `base` unless None, and add to those of the vectors.
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Fill in the weights' gradient from `FIRST_COLUMN` on, and add to those of the vectors.
 
     With x = grad · memory · (the other heads' erasures), which no division can give at 0:
     dw = Σ_columns (grad · a − x · e),  de = −Σ_slots w · x,  da = Σ_slots w · grad.
@@ -64,11 +65,9 @@ def erase_add_heads_backward(
         exposed = erase_tile(grad * memory, write, head, HEADS, tile, TILING)
         erase = load_vector(write.erase_ptr, head, TILING)
         add = load_vector(write.add_ptr, head, TILING)
-        grad_weights = tl.sum(grad * add - exposed * erase, 1, keep_dims=True)
-        if base_ptr is not None:
-            grad_weights += load_column(base_ptr, head, tile)
-        store_column(grad_weights_ptr, head, tile, grad_weights)
+        column = sum_along(grad * add - exposed * erase, 1)
+        grad_weights = with_column(grad_weights, FIRST_COLUMN + head, column)
         weights = load_column(write.weights_ptr, head, tile)
         grad_erase = add_weighted_sum(grad_erase, head, -weights, exposed)
         grad_add = add_weighted_sum(grad_add, head, weights, grad)
-    return grad_erase, grad_add
+    return grad_weights, grad_erase, grad_add

@@ -9,20 +9,19 @@ import triton
 import triton.language as tl
 
 from tritonmem_kernels.gpu.formulas.interpolate import interpolate, interpolate_backward
-from tritonmem_kernels.gpu.formulas.least_used import elect, nominate
 from tritonmem_kernels.gpu.formulas.products import add_weighted_sum, store_dots
+from tritonmem_kernels.gpu.formulas.sums import sum_block
 from tritonmem_kernels.gpu.runtime.access import (
     Block,
     Span,
     Tile,
     block_at,
-    board_at,
     load_block,
     load_column,
     load_scalars,
     load_vector,
     store_block,
-    sum_block,
+    unrolled,
     zero_scalars,
 )
 
@@ -69,18 +68,23 @@ def write_weights_block(write: LRUAWrite, block: Block, TILING: tl.constexpr) ->
 def write_weights_backward(
     grad_read_weights_ptr: tl.tensor,
     grad_ptr: tl.tensor,
+    more_ptr: tl.tensor,
     write: LRUAWrite,
     span: Span,
     TILING: tl.constexpr,
 ) -> tl.tensor:
-    """From the gradient that this program has just stored. Return its share of the gate's."""
+    """From the gradient that this program has just stored, plus `more`.
+
+    Return its share of the gate's gradient.
+    """
     tl.debug_barrier()
     gate = load_scalars(write.gate_ptr, TILING)
     grad_gate = zero_scalars(TILING)
     for offset in range(0, TILING.span_slots, TILING.block_slots):
         block = block_at(offset, span, TILING)
         read, unused = block_gate_inputs(write, block, TILING)
-        terms, grad_read, _ = interpolate_backward(load_block(grad_ptr, block), gate, read, unused)
+        grad = load_block(grad_ptr, block) + load_block(more_ptr, block)
+        terms, grad_read, _ = interpolate_backward(grad, gate, read, unused)
         store_block(grad_read_weights_ptr, block, tl.where(write.reset, 0.0, grad_read))
         grad_gate += sum_block(terms, block)
     return grad_gate
@@ -96,7 +100,7 @@ def lrua_write_tile(
     memory: tl.tensor, write: LRUAWrite, tile: Tile, TILING: tl.constexpr
 ) -> tl.tensor:
     memory = clear_least_used(memory, write, tile)
-    for head in range(TILING.heads):
+    for head in tl.range(TILING.heads, loop_unroll_factor=unrolled(TILING.heads)):
         values = load_vector(write.values_ptr, head, TILING)
         memory += write_weights_column(write, head, tile) * values
     return memory
@@ -106,32 +110,14 @@ def lrua_write_tile(
 def lrua_write_tile_backward(
     grad_values: tl.tensor,
     grad_weights_ptr: tl.tensor,
-    base_ptr: tl.tensor,
     grad: tl.tensor,
     write: LRUAWrite,
     tile: Tile,
     TILING: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Store `base` plus the write weights' gradient. Return the tile's, and the values' so far."""
-    store_dots(grad_weights_ptr, base_ptr, grad, write.values_ptr, TILING.heads, tile, TILING)
-    for head in range(TILING.heads):
+    """Store the write weights' gradient. Return the tile's, and the values' so far."""
+    store_dots(grad_weights_ptr, grad, write.values_ptr, tile, TILING)
+    for head in tl.range(TILING.heads, loop_unroll_factor=unrolled(TILING.heads)):
         weights = write_weights_column(write, head, tile)
         grad_values = add_weighted_sum(grad_values, head, weights, grad)
     return clear_least_used(grad, write, tile), grad_values
-
-
-@triton.jit
-def choose_stage(
-    STAGE: tl.constexpr,
-    write: LRUAWrite,
-    usage_ptr: tl.tensor,
-    boards_ptr: tl.tensor,
-    span: Span,
-    TILING: tl.constexpr,
-) -> None:
-    """Stages 0 and 1 fill in the write's least-used slots. Pointers are of the whole batch."""
-    board_ptr = board_at(boards_ptr, span.row, TILING)
-    if STAGE == 0:
-        nominate(board_ptr, usage_ptr + span.row * span.slots, write.reset, span, TILING)
-    elif STAGE == 1:
-        elect(write.least_ptr, board_ptr, TILING)

@@ -6,7 +6,16 @@ Each is the others' derivative. Heads are too few for tensor cores, and those wo
 import triton
 import triton.language as tl
 
-from tritonmem_kernels.gpu.runtime.access import Tile, load_column, load_vector, store_column
+from tritonmem_kernels.gpu.formulas.sums import sum_along
+from tritonmem_kernels.gpu.runtime.access import (
+    Tile,
+    load_column,
+    load_vector,
+    store_columns,
+    unrolled,
+    with_column,
+    zero_columns,
+)
 
 
 @triton.jit
@@ -14,7 +23,7 @@ def add_weighted_sum(
     sums: tl.tensor, head: tl.tensor, weights: tl.tensor, memory: tl.tensor
 ) -> tl.tensor:
     """sums[head] += Σ_n weights[n] · memory[n]"""
-    vector = tl.sum(weights * memory, 0, keep_dims=True)
+    vector = sum_along(weights * memory, 0)
     return tl.where(tl.arange(0, sums.shape[0])[:, None] == head, sums + vector, sums)
 
 
@@ -23,7 +32,7 @@ def add_reads(
     sums: tl.tensor, memory: tl.tensor, weights_ptr: tl.tensor, HEADS: tl.constexpr, tile: Tile
 ) -> tl.tensor:
     """sums + weights @ memory"""
-    for head in range(HEADS):
+    for head in tl.range(HEADS, loop_unroll_factor=unrolled(HEADS)):
         sums = add_weighted_sum(sums, head, load_column(weights_ptr, head, tile), memory)
     return sums
 
@@ -38,22 +47,30 @@ def add_outer(
     TILING: tl.constexpr,
 ) -> tl.tensor:
     """memory + weightsᵀ @ vectors"""
-    for head in range(HEADS):
+    for head in tl.range(HEADS, loop_unroll_factor=unrolled(HEADS)):
         memory += load_column(weights_ptr, head, tile) * load_vector(vectors_ptr, head, TILING)
     return memory
 
 
 @triton.jit
-def store_dots(
-    out_ptr: tl.tensor,
-    base_ptr: tl.tensor,
+def with_dots(
+    columns: tl.tensor,
     memory: tl.tensor,
     vectors_ptr: tl.tensor,
     HEADS: tl.constexpr,
-    tile: Tile,
     TILING: tl.constexpr,
+) -> tl.tensor:
+    """`columns`, with memory @ vectorsᵀ as the first `HEADS` of them."""
+    for head in tl.range(HEADS, loop_unroll_factor=unrolled(HEADS)):
+        dots = sum_along(memory * load_vector(vectors_ptr, head, TILING), 1)
+        columns = with_column(columns, head, dots)
+    return columns
+
+
+@triton.jit
+def store_dots(
+    out_ptr: tl.tensor, memory: tl.tensor, vectors_ptr: tl.tensor, tile: Tile, TILING: tl.constexpr
 ) -> None:
-    """out = base + vectors @ memoryᵀ"""
-    for head in range(HEADS):
-        dots = tl.sum(memory * load_vector(vectors_ptr, head, TILING), 1, keep_dims=True)
-        store_column(out_ptr, head, tile, load_column(base_ptr, head, tile) + dots)
+    """out = vectors @ memoryᵀ, for every head."""
+    dots = with_dots(zero_columns(TILING.heads, TILING), memory, vectors_ptr, TILING.heads, TILING)
+    store_columns(out_ptr, dots, TILING.heads, tile)

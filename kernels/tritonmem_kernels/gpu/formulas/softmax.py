@@ -1,7 +1,9 @@
 """softmax(scale · scores) over slots that may belong to many programs.
 
 Each program posts its span's peak score and sum of exponentials, and a later stage combines
-them. The peak is subtracted before scaling: that is exact near the peak, so a scale of 1e4 loses
+them. A program that has the whole row posts nothing, and sums in that later stage.
+
+The peak is subtracted before scaling: that is exact near the peak, so a scale of 1e4 loses
 nothing, whether or not the compiler fuses the multiplication.
 """
 
@@ -10,7 +12,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from tritonmem_kernels.gpu.formulas.sums import sum_along, sum_block
 from tritonmem_kernels.gpu.runtime.access import (
+    Block,
     Span,
     block_at,
     board_at,
@@ -18,7 +22,6 @@ from tritonmem_kernels.gpu.runtime.access import (
     load_posts,
     post,
     store_block,
-    sum_block,
     zero_scalars,
 )
 
@@ -33,10 +36,32 @@ class Softmax(NamedTuple):
     total: tl.tensor
 
 
+class Upstream(NamedTuple):
+    """A softmax's weights, and their gradient as the sum of some arrays."""
+
+    weights_ptr: tl.tensor
+    grad_ptrs: tl.tuple
+
+
 @triton.jit
 def oriented(scores: tl.tensor, scale: tl.tensor) -> tl.tensor:
     """Under a negative scale the lowest score is the peak."""
-    return tl.where(scale < 0, -scores, scores)
+    return scores * tl.where(scale < 0, -1.0, 1.0)
+
+
+@triton.jit
+def summarise(scores_ptr: tl.tensor, scale: tl.tensor, span: Span, TILING: tl.constexpr) -> Softmax:
+    """The softmax over this program's span alone."""
+    total = zero_scalars(TILING)
+    peak = total + LOWEST
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
+        scores = tl.where(block.mask, oriented(load_block(scores_ptr, block), scale), LOWEST)
+        higher = tl.maximum(peak, tl.max(scores, 1, keep_dims=True))
+        total *= tl.exp(tl.abs(scale) * (peak - higher))
+        total += sum_block(tl.exp(tl.abs(scale) * (scores - higher)), block)
+        peak = higher
+    return Softmax(scale, peak, total)
 
 
 @triton.jit
@@ -48,29 +73,32 @@ def post_summary(
     TILING: tl.constexpr,
 ) -> None:
     """Summarise the scores that this program has just stored, on two boards."""
-    tl.debug_barrier()
-    total = zero_scalars(TILING)
-    peak = total + LOWEST
-    for offset in range(0, TILING.span_slots, TILING.block_slots):
-        block = block_at(offset, span, TILING)
-        scores = tl.where(block.mask, oriented(load_block(scores_ptr, block), scale), LOWEST)
-        higher = tl.maximum(peak, tl.max(scores, 1, keep_dims=True))
-        total *= tl.exp(tl.abs(scale) * (peak - higher))
-        total += sum_block(tl.exp(tl.abs(scale) * (scores - higher)), block)
-        peak = higher
-    post(summary_ptr, peak, TILING)
-    post(board_at(summary_ptr, 1, TILING), total, TILING)
+    if TILING.part_block > 1:
+        tl.debug_barrier()
+        own = summarise(scores_ptr, scale, span, TILING)
+        post(summary_ptr, own.peak, span, TILING)
+        post(board_at(summary_ptr, 1, span, TILING), own.total, span, TILING)
 
 
 @triton.jit
-def combine_summaries(summary_ptr: tl.tensor, scale: tl.tensor, TILING: tl.constexpr) -> Softmax:
-    peak = load_posts(summary_ptr, LOWEST, TILING)
-    total = load_posts(board_at(summary_ptr, 1, TILING), 0.0, TILING)
-    if TILING.part_block > 1:
-        highest = tl.max(peak, 1, keep_dims=True)
-        total = tl.sum(total * tl.exp(tl.abs(scale) * (peak - highest)), 1, keep_dims=True)
-        peak = highest
-    return Softmax(scale, peak, total)
+def softmax_of(
+    summary_ptr: tl.tensor,
+    scores_ptr: tl.tensor,
+    scale: tl.tensor,
+    span: Span,
+    TILING: tl.constexpr,
+) -> Softmax:
+    """The whole row's softmax, in a stage after `post_summary`."""
+    if TILING.part_block == 1:
+        softmax = summarise(scores_ptr, scale, span, TILING)
+    else:
+        peaks = load_posts(summary_ptr, LOWEST, span, TILING)
+        totals = load_posts(board_at(summary_ptr, 1, span, TILING), 0.0, span, TILING)
+        peak = tl.max(peaks, 1, keep_dims=True)
+        softmax = Softmax(
+            scale, peak, sum_along(totals * tl.exp(tl.abs(scale) * (peaks - peak)), 1)
+        )
+    return softmax
 
 
 @triton.jit
@@ -105,51 +133,69 @@ def weigh_span(
 
 
 @triton.jit
-def post_mean_grad(
-    board_ptr: tl.tensor,
-    grad_ptr: tl.tensor,
-    weights_ptr: tl.tensor,
-    span: Span,
-    TILING: tl.constexpr,
-) -> None:
-    """Post the span's share of Σ weights · grad. This program may have just stored either."""
-    tl.debug_barrier()
-    share = zero_scalars(TILING)
-    for offset in range(0, TILING.span_slots, TILING.block_slots):
-        block = block_at(offset, span, TILING)
-        share += sum_block(load_block(weights_ptr, block) * load_block(grad_ptr, block), block)
-    post(board_ptr, share, TILING)
+def load_upstream(upstream: Upstream, block: Block) -> tuple[tl.tensor, tl.tensor]:
+    """The gradient and the weights."""
+    grad = load_block(upstream.grad_ptrs[0], block)
+    for index in tl.static_range(1, len(upstream.grad_ptrs)):
+        grad += load_block(upstream.grad_ptrs[index], block)
+    return grad, load_block(upstream.weights_ptr, block)
 
 
 @triton.jit
-def combine_mean_grad(board_ptr: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
-    return tl.sum(load_posts(board_ptr, 0.0, TILING), 1, keep_dims=True)
+def share_of_mean_grad(upstream: Upstream, span: Span, TILING: tl.constexpr) -> tl.tensor:
+    share = zero_scalars(TILING)
+    for offset in range(0, TILING.span_slots, TILING.block_slots):
+        block = block_at(offset, span, TILING)
+        grad, weights = load_upstream(upstream, block)
+        share += sum_block(weights * grad, block)
+    return share
+
+
+@triton.jit
+def post_mean_grad(
+    board_ptr: tl.tensor, upstream: Upstream, span: Span, TILING: tl.constexpr
+) -> None:
+    """Post the span's share of Σ weights · grad. This program may have just stored either."""
+    if TILING.part_block > 1:
+        tl.debug_barrier()
+        post(board_ptr, share_of_mean_grad(upstream, span, TILING), span, TILING)
+
+
+@triton.jit
+def mean_grad_of(
+    board_ptr: tl.tensor, upstream: Upstream, span: Span, TILING: tl.constexpr
+) -> tl.tensor:
+    """The whole row's Σ weights · grad, in a stage after `post_mean_grad`."""
+    if TILING.part_block == 1:
+        mean_grad = share_of_mean_grad(upstream, span, TILING)
+    else:
+        mean_grad = sum_along(load_posts(board_ptr, 0.0, span, TILING), 1)
+    return mean_grad
 
 
 @triton.jit
 def weigh_span_backward(
     grad_scores_ptr: tl.tensor,
-    grad_ptr: tl.tensor,
-    weights_ptr: tl.tensor,
+    upstream: Upstream,
     board_ptr: tl.tensor,
     scores_ptr: tl.tensor,
     scale: tl.tensor,
-    peak: tl.tensor,
+    origin: tl.tensor,
     span: Span,
     TILING: tl.constexpr,
 ) -> tl.tensor:
     """Store the scores' gradient for this program to load, and return its share of the scale's.
 
-    Any `peak` that the parts agree on is right. The true one cancels least.
+    Scores are measured from `origin`. Any value that the parts agree on is right, as a softmax
+    ignores a shift; one near the peak score loses the fewest digits in the scale's gradient.
     """
-    mean_grad = combine_mean_grad(board_ptr, TILING)
+    mean_grad = mean_grad_of(board_ptr, upstream, span, TILING)
     grad_scale = zero_scalars(TILING)
     for offset in range(0, TILING.span_slots, TILING.block_slots):
         block = block_at(offset, span, TILING)
-        scores = load_block(scores_ptr, block) - oriented(peak, scale)
-        grad_scores, terms = weigh_backward(
-            load_block(grad_ptr, block), load_block(weights_ptr, block), mean_grad, scores, scale
-        )
+        grad, weights = load_upstream(upstream, block)
+        scores = load_block(scores_ptr, block) - origin
+        grad_scores, terms = weigh_backward(grad, weights, mean_grad, scores, scale)
         store_block(grad_scores_ptr, block, grad_scores)
         grad_scale += sum_block(terms, block)
     tl.debug_barrier()

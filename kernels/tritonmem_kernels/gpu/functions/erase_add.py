@@ -15,9 +15,11 @@ from tritonmem_kernels.gpu.runtime.access import (
     load_tile,
     own_partial,
     own_span,
+    store_columns,
     store_matrix,
     store_tile,
     tile_at,
+    zero_columns,
     zero_vectors,
 )
 from tritonmem_kernels.gpu.runtime.tiling import contiguous, memory_grid
@@ -75,9 +77,11 @@ def erase_add_backward_kernel(
     for offset in range(0, TILING.span_slots, TILING.tile_slots):
         tile = tile_at(offset, span, TILING)
         grad, memory = load_tile(grad_ptr + row, tile), load_tile(memory_ptr + row, tile)
-        grad_erase, grad_add = erase_add_heads_backward(
-            grad_erase, grad_add, grad_weights_ptr, None, grad, memory, write, HEADS, tile, TILING
+        columns = zero_columns(HEADS, TILING)
+        columns, grad_erase, grad_add = erase_add_heads_backward(
+            columns, 0, grad_erase, grad_add, grad, memory, write, HEADS, tile, TILING
         )
+        store_columns(grad_weights_ptr, columns, HEADS, tile)
         store_tile(grad_memory_ptr + row, tile, erase_tile(grad, write, None, HEADS, tile, TILING))
     SIZE: tl.constexpr = HEADS * TILING.width
     store_matrix(own_partial(grad_erase_ptr, span, SIZE), grad_erase, HEADS, TILING.width)

@@ -5,7 +5,12 @@ import triton.language as tl
 from torch import Tensor
 
 from tritonmem_kernels.gpu.formulas.sharpen import floored_log, floored_log_backward
-from tritonmem_kernels.gpu.formulas.shift import add_grad_shift, convolve, zero_taps
+from tritonmem_kernels.gpu.formulas.shift import (
+    convolve,
+    convolve_backward,
+    load_rotated,
+    zero_taps,
+)
 from tritonmem_kernels.gpu.functions.softmax import softmax_backward_stage, softmax_stage
 from tritonmem_kernels.gpu.runtime.access import (
     Span,
@@ -34,7 +39,7 @@ def shift_kernel(
     shift_ptr += span.row * TILING.heads * TAPS
     for offset in range(0, TILING.span_slots, TILING.block_slots):
         block = block_at(offset, span, TILING)
-        out = convolve(load_block, weights_ptr + row, shift_ptr, 1, TAPS, block, span, TILING)
+        out = convolve(load_rotated, weights_ptr + row, shift_ptr, TAPS, block, span, TILING)
         store_block(out_ptr + row, block, out)
 
 
@@ -52,15 +57,14 @@ def shift_backward_kernel(
     span = own_span(slots, TILING)
     row = span.row * TILING.heads * slots
     shift_ptr += span.row * TILING.heads * TAPS
-    grad_shift = zero_taps(TAPS, TILING)
+    grad_shift = zero_taps(TILING)
     for offset in range(0, TILING.span_slots, TILING.block_slots):
         block = block_at(offset, span, TILING)
-        back = convolve(load_block, grad_ptr + row, shift_ptr, -1, TAPS, block, span, TILING)
-        store_block(grad_weights_ptr + row, block, back)
-        grad = load_block(grad_ptr + row, block)
-        grad_shift = add_grad_shift(
-            grad_shift, grad, load_block, weights_ptr + row, TAPS, block, span
+        weights = load_block(weights_ptr + row, block)
+        grad_weights, grad_shift = convolve_backward(
+            grad_shift, grad_ptr + row, weights, shift_ptr, TAPS, block, span, TILING
         )
+        store_block(grad_weights_ptr + row, block, grad_weights)
     grad_shift_ptr = own_partial(grad_shift_ptr, span, TILING.heads * TAPS)
     store_matrix(grad_shift_ptr, grad_shift, TILING.heads, TAPS)
 

@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tritonmem_kernels.gpu.formulas.least_used import choose_stage
 from tritonmem_kernels.gpu.formulas.lrua_write import (
     LRUAWrite,
-    choose_stage,
     lrua_write_tile,
     lrua_write_tile_backward,
     write_weights_backward,
@@ -16,6 +16,7 @@ from tritonmem_kernels.gpu.formulas.lrua_write import (
 from tritonmem_kernels.gpu.runtime.access import (
     Span,
     block_at,
+    board_at,
     load_tile,
     own_partial,
     own_span,
@@ -36,7 +37,7 @@ def row_of(batch: LRUAWrite, span: Span, TILING: tl.constexpr) -> LRUAWrite:
         batch.read_weights_ptr + heads * span.slots,
         batch.values_ptr + heads * TILING.width,
         batch.gate_ptr + heads,
-        batch.least_ptr + heads,
+        own_partial(batch.least_ptr, span, TILING.heads),
         batch.reset,
     )
 
@@ -62,9 +63,11 @@ def lrua_write_kernel(
     write = row_of(writes, span, TILING)
     row = span.row * slots * TILING.width
     write_weights_ptr += span.row * TILING.heads * slots
+    usage_ptr += span.row * slots
+    boards_ptr = board_at(boards_ptr, span.row, span, TILING)
     for stage in tl.static_range(FIRST, STOP):
-        choose_stage(stage, write, usage_ptr, boards_ptr, span, TILING)
-        if stage == 2:
+        choose_stage(stage, write.least_ptr, usage_ptr, False, boards_ptr, span, TILING)
+        if stage == 1:
             for offset in range(0, TILING.span_slots, TILING.tile_slots):
                 tile = tile_at(offset, span, TILING)
                 memory = load_tile(memory_ptr + row, tile)
@@ -103,25 +106,29 @@ def lrua_write_backward_kernel(
     grad_read_weights_ptr += weights_row
     scratch_ptr += weights_row
     grad_values_ptr = own_partial(grad_values_ptr, span, TILING.heads * TILING.width)
+    usage_ptr += span.row * slots
+    boards_ptr = board_at(boards_ptr, span.row, span, TILING)
     for stage in tl.static_range(FIRST, STOP):
-        choose_stage(stage, write, usage_ptr, boards_ptr, span, TILING)
-        if stage == 2:
+        choose_stage(stage, write.least_ptr, usage_ptr, False, boards_ptr, span, TILING)
+        if stage == 1:
             grad_values = zero_vectors(TILING.heads, TILING)
             for offset in range(0, TILING.span_slots, TILING.tile_slots):
                 tile = tile_at(offset, span, TILING)
                 grad = load_tile(grad_out_ptr + row, tile)
                 grad, grad_values = lrua_write_tile_backward(
-                    grad_values, scratch_ptr, grad_write_weights_ptr, grad, write, tile, TILING
+                    grad_values, scratch_ptr, grad, write, tile, TILING
                 )
                 store_tile(grad_memory_ptr + row, tile, grad)
             store_matrix(grad_values_ptr, grad_values, TILING.heads, TILING.width)
-            share = write_weights_backward(grad_read_weights_ptr, scratch_ptr, write, span, TILING)
+            share = write_weights_backward(
+                grad_read_weights_ptr, scratch_ptr, grad_write_weights_ptr, write, span, TILING
+            )
             store_scalars(own_partial(grad_gate_ptr, span, TILING.heads), share, TILING)
         tl.debug_barrier()
 
 
-def _choice_scratch(grid: Grid, gate: Tensor) -> tuple[Tensor, Tensor]:
-    return gate.new_empty(gate.shape, dtype=torch.int64), grid.boards(1, torch.int64)
+def _choice_scratch(grid: Grid) -> tuple[Tensor, Tensor]:
+    return grid.boards(1, torch.int64), grid.boards(1, torch.int64)
 
 
 def lrua_write(
@@ -130,7 +137,7 @@ def lrua_write(
     grid = memory_grid(memory, gate.shape[1])
     inputs = contiguous(memory, usage, read_weights, values, gate)
     outputs = memory.new_empty(memory.shape), memory.new_empty(read_weights.shape)
-    grid.launch_stages(lrua_write_kernel, 3, *inputs, *outputs, *_choice_scratch(grid, gate))
+    grid.launch_stages(lrua_write_kernel, 2, *inputs, *outputs, *_choice_scratch(grid))
     return outputs
 
 
@@ -149,6 +156,6 @@ def lrua_write_backward(
     grad_memory, grad_read = memory.new_empty(memory.shape), memory.new_empty(read_weights.shape)
     grad_values, grad_gate = grid.partial_sums(*values.shape[1:]), grid.partial_sums(heads)
     outputs = grad_memory, grad_read, grad_values, grad_gate
-    scratch = grid.per_slot(1), *_choice_scratch(grid, gate)
-    grid.launch_stages(lrua_write_backward_kernel, 3, *inputs, *outputs, *scratch)
+    scratch = grid.per_slot(1), *_choice_scratch(grid)
+    grid.launch_stages(lrua_write_backward_kernel, 2, *inputs, *outputs, *scratch)
     return grad_memory, grad_read, grid.total(grad_values), grid.total(grad_gate)

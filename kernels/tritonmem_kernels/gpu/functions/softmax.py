@@ -4,9 +4,11 @@ import triton
 import triton.language as tl
 
 from tritonmem_kernels.gpu.formulas.softmax import (
-    combine_summaries,
+    Upstream,
+    oriented,
     post_mean_grad,
     post_summary,
+    softmax_of,
     weigh_span,
     weigh_span_backward,
 )
@@ -24,11 +26,11 @@ def softmax_stage(
     TILING: tl.constexpr,
 ) -> None:
     """The two stages of a softmax. `weights_ptr` and `boards_ptr` are of the whole batch."""
-    summary_ptr = board_at(boards_ptr, 2 * span.row, TILING)
+    summary_ptr = board_at(boards_ptr, 2 * span.row, span, TILING)
     if STAGE == 0:
         post_summary(summary_ptr, scores_ptr, scale, span, TILING)
     else:
-        softmax = combine_summaries(summary_ptr, scale, TILING)
+        softmax = softmax_of(summary_ptr, scores_ptr, scale, span, TILING)
         weights_ptr += span.row * TILING.heads * span.slots
         weigh_span(weights_ptr, scores_ptr, softmax, span, TILING)
 
@@ -50,20 +52,19 @@ def softmax_backward_stage(
     other pointers are of the whole batch.
     """
     size = TILING.heads * span.slots
-    grad_ptr += span.row * size
-    weights_ptr = scratch_ptr + 2 * size
-    summary_ptr = board_at(boards_ptr, 3 * span.row, TILING)
-    mean_ptr = board_at(summary_ptr, 2, TILING)
+    upstream = Upstream(scratch_ptr + 2 * size, (grad_ptr + span.row * size,))
+    summary_ptr = board_at(boards_ptr, 3 * span.row, span, TILING)
+    mean_ptr = board_at(summary_ptr, 2, span, TILING)
     if STAGE == 0:
         post_summary(summary_ptr, scratch_ptr, scale, span, TILING)
     elif STAGE == 1:
-        softmax = combine_summaries(summary_ptr, scale, TILING)
-        weigh_span(weights_ptr, scratch_ptr, softmax, span, TILING)
-        post_mean_grad(mean_ptr, grad_ptr, weights_ptr, span, TILING)
+        softmax = softmax_of(summary_ptr, scratch_ptr, scale, span, TILING)
+        weigh_span(upstream.weights_ptr, scratch_ptr, softmax, span, TILING)
+        post_mean_grad(mean_ptr, upstream, span, TILING)
     else:
-        peak = combine_summaries(summary_ptr, scale, TILING).peak
+        peak = oriented(softmax_of(summary_ptr, scratch_ptr, scale, span, TILING).peak, scale)
         out_ptr = scratch_ptr + size
         grad_scale = weigh_span_backward(
-            out_ptr, grad_ptr, weights_ptr, mean_ptr, scratch_ptr, scale, peak, span, TILING
+            out_ptr, upstream, mean_ptr, scratch_ptr, scale, peak, span, TILING
         )
         store_scalars(own_partial(grad_scale_ptr, span, TILING.heads), grad_scale, TILING)

@@ -6,8 +6,8 @@ import triton.language as tl
 from tritonmem_kernels.contract import LRUASettings
 from tritonmem_kernels.gpu.formulas.lrua_write import LRUAWrite, lrua_write_tile
 from tritonmem_kernels.gpu.interface import Fields, lay_out
-from tritonmem_kernels.gpu.run import Step, after_reset
 from tritonmem_kernels.gpu.runtime.access import Tile, load_scalars, zero_scalars
+from tritonmem_kernels.gpu.step import Step, after_reset
 
 
 def fields(settings: LRUASettings) -> Fields:
@@ -27,26 +27,21 @@ def strength_of(step: Step, FIELDS: tl.constexpr, TILING: tl.constexpr) -> tl.te
 
 @triton.jit
 def write_of(
-    step: Step, choices_ptr: tl.tensor, FIELDS: tl.constexpr, TILING: tl.constexpr
+    step: Step, least_ptr: tl.tensor, FIELDS: tl.constexpr, TILING: tl.constexpr
 ) -> LRUAWrite:
     """Without values of their own, the heads write their keys."""
     return LRUAWrite(
         step.old_weights_ptr,
         step.controls_ptr + (FIELDS.written if FIELDS.written < FIELDS.strength else 0),
         step.controls_ptr + FIELDS.gate,
-        choices_ptr + step.index * TILING.heads,
+        least_ptr,
         step.reset,
     )
 
 
 @triton.jit
 def write_tile(
-    memory: tl.tensor,
-    step: Step,
-    choices_ptr: tl.tensor,
-    tile: Tile,
-    FIELDS: tl.constexpr,
-    TILING: tl.constexpr,
+    memory: tl.tensor, step: Step, tile: Tile, FIELDS: tl.constexpr, TILING: tl.constexpr
 ) -> tl.tensor:
-    write = write_of(step, choices_ptr, FIELDS, TILING)
+    write = write_of(step, step.choices_ptr, FIELDS, TILING)
     return lrua_write_tile(after_reset(memory, 0.0, step, tile), write, tile, TILING)

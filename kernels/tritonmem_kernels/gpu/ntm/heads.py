@@ -8,19 +8,18 @@ import triton.language as tl
 from tritonmem_kernels import contract
 from tritonmem_kernels.gpu.formulas.erase_add import EraseAdd, erase_add_tile
 from tritonmem_kernels.gpu.formulas.interpolate import interpolate
-from tritonmem_kernels.gpu.formulas.shift import zero_taps
-from tritonmem_kernels.gpu.formulas.softmax import LOWEST, Softmax, combine_summaries, weigh
+from tritonmem_kernels.gpu.formulas.shift import Rotated, load_rotated, zero_taps
+from tritonmem_kernels.gpu.formulas.softmax import LOWEST, Softmax, softmax_of, weigh
+from tritonmem_kernels.gpu.formulas.sums import sum_along
 from tritonmem_kernels.gpu.interface import Fields, lay_out, load_raw
-from tritonmem_kernels.gpu.run import Step, after_reset
 from tritonmem_kernels.gpu.runtime.access import (
-    Block,
     Span,
     Tile,
     copy_weights,
-    load_block,
     load_scalars,
     matrix_places,
 )
+from tritonmem_kernels.gpu.step import Step, after_reset
 
 INITIAL_CONTENTS = tl.constexpr(contract.NTM_INITIAL_CONTENTS)
 
@@ -47,40 +46,37 @@ def gating_of(
     step: Step,
     cosines_ptr: tl.tensor,
     summary_ptr: tl.tensor,
+    span: Span,
     FIELDS: tl.constexpr,
     TILING: tl.constexpr,
 ) -> Gating:
     strength = load_scalars(step.controls_ptr + FIELDS.strength, TILING)
     gate = load_scalars(step.controls_ptr + FIELDS.gate, TILING)
-    content = combine_summaries(summary_ptr, strength, TILING)
+    content = softmax_of(summary_ptr, cosines_ptr, strength, span, TILING)
     return Gating(cosines_ptr, content, gate, step.old_weights_ptr, step.reset)
 
 
 @triton.jit
-def gate_inputs(gating: Gating, block: Block) -> tuple[tl.tensor, tl.tensor]:
-    """The content weights and the previous weights."""
-    initial = tl.where(block.slot == 0, 1.0, 0.0)
-    previous = tl.where(gating.reset, initial, load_block(gating.old_weights_ptr, block))
-    return weigh(load_block(gating.cosines_ptr, block), gating.content), previous
+def weights_after_reset(weights: tl.tensor, reset: tl.tensor, slot: tl.tensor) -> tl.tensor:
+    return tl.where(reset, tl.where(slot == 0, 1.0, 0.0), weights)
 
 
 @triton.jit
-def load_gated(gating: Gating, block: Block) -> tl.tensor:
-    content, previous = gate_inputs(gating, block)
-    return interpolate(gating.gate, content, previous)
+def load_gated(gating: Gating, rotated: Rotated) -> tl.tensor:
+    content = weigh(load_rotated(gating.cosines_ptr, rotated), gating.content)
+    old = load_rotated(gating.old_weights_ptr, rotated)
+    return interpolate(gating.gate, content, weights_after_reset(old, gating.reset, rotated.slot))
 
 
 @triton.jit
-def activate_shift(
-    interface_ptr: tl.tensor, step: Step, FIELDS: tl.constexpr, TILING: tl.constexpr
-) -> None:
+def activate_shift(step: Step, FIELDS: tl.constexpr, TILING: tl.constexpr) -> None:
     TAPS: tl.constexpr = FIELDS.taps
     if tl.program_id(1) == 0:
-        offsets, mask = matrix_places(zero_taps(TAPS, TILING), TILING.heads, TAPS)
-        raw = load_raw(interface_ptr, FIELDS.shift + offsets, mask, step, FIELDS)
+        offsets, mask = matrix_places(zero_taps(TILING), TILING.heads, TAPS)
+        raw = load_raw(FIELDS.shift + offsets, mask, step)
         peak = tl.max(tl.where(mask, raw, LOWEST), 1, keep_dims=True)
         powers = tl.where(mask, tl.exp(raw - peak), 0.0)
-        shift = powers / tl.sum(powers, 1, keep_dims=True)
+        shift = powers / sum_along(powers, 1)
         tl.store(step.controls_ptr + FIELDS.shift + offsets, shift, mask)
 
 
@@ -91,7 +87,7 @@ def activate_shift_backward(
     """It is linear in the gradient, so each program can apply it to its own partial sum."""
     offsets, mask = matrix_places(grad, TILING.heads, FIELDS.taps)
     shift = tl.load(step.controls_ptr + FIELDS.shift + offsets, mask, 0.0)
-    return shift * (grad - tl.sum(shift * grad, 1, keep_dims=True))
+    return shift * (grad - sum_along(shift * grad, 1))
 
 
 @triton.jit
@@ -104,7 +100,6 @@ def write_of(step: Step, slots: tl.tensor, FIELDS: tl.constexpr, TILING: tl.cons
 def write_tile(
     memory: tl.tensor,
     step: Step,
-    choices_ptr: tl.tensor,
     tile: Tile,
     FIELDS: tl.constexpr,
     TILING: tl.constexpr,
@@ -117,8 +112,7 @@ def write_tile(
 @triton.jit
 def exchange_heads(
     joined_ptr: tl.tensor,
-    read_ptr: tl.tensor,
-    write_ptr: tl.tensor,
+    apart: tl.tuple,
     JOIN: tl.constexpr,
     span: Span,
     FIELDS: tl.constexpr,
@@ -127,8 +121,8 @@ def exchange_heads(
     """Join a row of the state's two tensors of weights into one array, or split it into them."""
     READERS: tl.constexpr = FIELDS.readers
     WRITERS: tl.constexpr = FIELDS.writers
-    read_ptr += span.row * READERS * span.slots
-    write_ptr += span.row * WRITERS * span.slots
+    read_ptr = apart[0] + span.row * READERS * span.slots
+    write_ptr = apart[1] + span.row * WRITERS * span.slots
     tl.debug_barrier()
     if JOIN:
         copy_weights(read_ptr, joined_ptr, READERS, span, TILING)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+MAX_UNROLLED = 4  # heads or taps; more are walked in a loop, which compiles faster
+
 
 class Span(NamedTuple):
     """This program's slots: `start` to `stop` − 1 of the `slots` in batch row `row`."""
@@ -17,6 +19,7 @@ class Span(NamedTuple):
     start: tl.tensor
     stop: tl.tensor
     slots: tl.tensor
+    parts: tl.tensor
 
 
 class Tile(NamedTuple):
@@ -24,9 +27,12 @@ class Tile(NamedTuple):
 
     slot: tl.tensor  # [tile_slots,1]
     live: tl.tensor  # [tile_slots,1]: the slots within the span
-    offsets: tl.tensor  # [tile_slots,width_block]
+    first: tl.tensor
+    rows: tl.tensor  # [tile_slots,1]: `slot` − `first`
+    offsets: tl.tensor  # [tile_slots,width_block], from the first slot's
     mask: tl.tensor  # [tile_slots,width_block]
     slots: tl.tensor
+    width: tl.tensor
 
 
 class Block(NamedTuple):
@@ -37,17 +43,43 @@ class Block(NamedTuple):
     mask: tl.tensor  # [head_block,block_slots]
 
 
+@triton.constexpr_function
+def unrolled(count: int) -> int:
+    """The `loop_unroll_factor` of a loop over `count` heads or taps."""
+    return count if 0 < count <= MAX_UNROLLED else 1
+
+
+@triton.jit
+def below(index: tl.tensor, SIZE: tl.constexpr, BLOCK: tl.constexpr) -> tl.tensor:
+    """`index < SIZE` for an index under `BLOCK`, as a constant where that saves a mask."""
+    return tl.full(index.shape, True, tl.int1) if SIZE == BLOCK else index < SIZE
+
+
+@triton.jit
+def own_row() -> tl.tensor:
+    return tl.program_id(0).to(tl.int64)
+
+
+@triton.jit
+def entry(index: tl.tensor) -> tl.tensor:
+    """This program's row in entry `index` of a buffer [entries,B,...]."""
+    return tl.cast(index, tl.int64) * tl.num_programs(0) + own_row()
+
+
 @triton.jit
 def own_span(slots: tl.tensor, TILING: tl.constexpr) -> Span:
-    start = tl.program_id(1) * TILING.span_slots
+    slots = tl.cast(slots, tl.int32)
+    start = (0 if TILING.part_block == 1 else tl.program_id(1)) * tl.cast(
+        TILING.span_slots, tl.int32
+    )
     stop = tl.minimum(start + TILING.span_slots, slots)
-    return Span(tl.program_id(0).to(tl.int64), start, stop, slots)
+    return Span(own_row(), start, stop, slots, tl.cdiv(slots, TILING.span_slots))
 
 
 @triton.jit
 def own_partial(partial_ptr: tl.tensor, span: Span, SIZE: tl.constexpr) -> tl.tensor:
     """This program's place in partial sums of shape [B,parts,SIZE]."""
-    return partial_ptr + (span.row * tl.num_programs(1) + tl.program_id(1)) * SIZE
+    return partial_ptr + (span.row * span.parts + tl.program_id(1)) * SIZE
 
 
 @triton.jit
@@ -56,43 +88,61 @@ def tile_at(offset: tl.tensor, span: Span, TILING: tl.constexpr) -> Tile:
     columns = tl.arange(0, TILING.width_block)[None, :]
     first = span.start + offset
     slot = first + rows
-    live = slot < span.stop
-    offsets = first.to(tl.int64) * TILING.width + (rows * TILING.width + columns)
-    return Tile(slot, live, offsets, live & (columns < TILING.width), span.slots)
+    live = tl.full(slot.shape, True, tl.int1) if TILING.even else slot < span.stop
+    mask = live & below(columns, TILING.width, TILING.width_block)
+    width = tl.cast(TILING.width, tl.int64)
+    return Tile(slot, live, first, rows, rows * TILING.width + columns, mask, span.slots, width)
 
 
 @triton.jit
 def load_tile(memory_ptr: tl.tensor, tile: Tile) -> tl.tensor:
-    return tl.load(memory_ptr + tile.offsets, tile.mask, 0.0)
+    return tl.load(memory_ptr + tile.first * tile.width + tile.offsets, tile.mask, 0.0)
 
 
 @triton.jit
 def store_tile(memory_ptr: tl.tensor, tile: Tile, values: tl.tensor) -> None:
-    tl.debug_barrier()  # steps update the memory in place
-    tl.store(memory_ptr + tile.offsets, values, tile.mask)
+    tl.store(memory_ptr + tile.first * tile.width + tile.offsets, values, tile.mask)
 
 
 @triton.jit
 def load_column(weights_ptr: tl.tensor, head: tl.tensor, tile: Tile) -> tl.tensor:
     """One head's weights at a tile's slots: [tile_slots,1]."""
-    return tl.load(weights_ptr + head * tile.slots + tile.slot, tile.live, 0.0)
+    return tl.load(weights_ptr + (head * tile.slots + tile.first) + tile.rows, tile.live, 0.0)
 
 
 @triton.jit
-def store_column(weights_ptr: tl.tensor, head: tl.tensor, tile: Tile, values: tl.tensor) -> None:
-    tl.store(weights_ptr + head * tile.slots + tile.slot, values, tile.live)
+def zero_columns(HEADS: tl.constexpr, TILING: tl.constexpr) -> tl.tensor:
+    """Room for a column of each head. Storing them together takes the barriers of storing one."""
+    return tl.full((TILING.tile_slots, triton.next_power_of_2(HEADS)), 0, tl.float32)
+
+
+@triton.jit
+def with_column(columns: tl.tensor, head: tl.tensor, column: tl.tensor) -> tl.tensor:
+    return tl.where(tl.arange(0, columns.shape[1])[None, :] == head, column, columns)
+
+
+@triton.jit
+def store_columns(
+    weights_ptr: tl.tensor, columns: tl.tensor, HEADS: tl.constexpr, tile: Tile
+) -> None:
+    head = tl.arange(0, columns.shape[1])[None, :]
+    mask = tile.live & below(head, HEADS, columns.shape[1])
+    tl.store(weights_ptr + tile.first + (head * tile.slots + tile.rows), columns, mask)
 
 
 @triton.jit
 def load_vector(vectors_ptr: tl.tensor, head: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
     """One head's row of an [H,W] array: [1,width_block]."""
     columns = tl.arange(0, TILING.width_block)[None, :]
-    return tl.load(vectors_ptr + head * TILING.width + columns, columns < TILING.width, 0.0)
+    mask = below(columns, TILING.width, TILING.width_block)
+    return tl.load(vectors_ptr + head * TILING.width + columns, mask, 0.0)
 
 
 @triton.jit
 def zero_vectors(HEADS: tl.constexpr, TILING: tl.constexpr) -> tl.tensor:
-    return tl.full((triton.next_power_of_2(HEADS), TILING.width_block), 0, tl.float32)
+    """Room for a vector of each head, with spare rows that make it lie in the threads as a tile."""
+    ROWS: tl.constexpr = max(triton.next_power_of_2(HEADS), TILING.vector_rows)
+    return tl.full((ROWS, TILING.width_block), 0, tl.float32)
 
 
 @triton.jit
@@ -102,7 +152,8 @@ def matrix_places(
     """Offsets and mask of a dense [ROWS,COLUMNS] array that is held padded, as `like` is."""
     rows = tl.arange(0, like.shape[0])[:, None]
     columns = tl.arange(0, like.shape[1])[None, :]
-    return rows * COLUMNS + columns, (rows < ROWS) & (columns < COLUMNS)
+    mask = below(rows, ROWS, like.shape[0]) & below(columns, COLUMNS, like.shape[1])
+    return rows * COLUMNS + columns, mask
 
 
 @triton.jit
@@ -119,10 +170,16 @@ def head_index(TILING: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def real_heads(TILING: tl.constexpr) -> tl.tensor:
+    return below(head_index(TILING), TILING.heads, TILING.head_block)
+
+
+@triton.jit
 def block_at(offset: tl.tensor, span: Span, TILING: tl.constexpr) -> Block:
-    head = head_index(TILING)
     slot = span.start + offset + tl.arange(0, TILING.block_slots)[None, :]
-    return Block(slot, head * span.slots + slot, (head < TILING.heads) & (slot < span.stop))
+    full: tl.constexpr = TILING.even and TILING.span_slots % TILING.block_slots == 0
+    live = tl.full(slot.shape, True, tl.int1) if full else slot < span.stop
+    return Block(slot, head_index(TILING) * span.slots + slot, real_heads(TILING) & live)
 
 
 @triton.jit
@@ -136,12 +193,6 @@ def store_block(weights_ptr: tl.tensor, block: Block, values: tl.tensor) -> None
 
 
 @triton.jit
-def sum_block(values: tl.tensor, block: Block) -> tl.tensor:
-    """Each head's sum over a block's live slots: [head_block,1]."""
-    return tl.sum(tl.where(block.mask, values, 0.0), 1, keep_dims=True)
-
-
-@triton.jit
 def zero_scalars(TILING: tl.constexpr) -> tl.tensor:
     return tl.full((TILING.head_block, 1), 0, tl.float32)
 
@@ -149,34 +200,36 @@ def zero_scalars(TILING: tl.constexpr) -> tl.tensor:
 @triton.jit
 def load_scalars(scalars_ptr: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
     """One number a head: [head_block,1]."""
-    head = head_index(TILING)
-    return tl.load(scalars_ptr + head, head < TILING.heads, 0)
+    return tl.load(scalars_ptr + head_index(TILING), real_heads(TILING), 0)
 
 
 @triton.jit
 def store_scalars(scalars_ptr: tl.tensor, values: tl.tensor, TILING: tl.constexpr) -> None:
-    head = head_index(TILING)
-    tl.store(scalars_ptr + head, values, head < TILING.heads)
+    tl.store(scalars_ptr + head_index(TILING), values, real_heads(TILING))
 
 
 @triton.jit
-def board_at(boards_ptr: tl.tensor, index: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
-    """A board is a [parts,H] array on which the programs of a row post for a later stage."""
-    return boards_ptr + index * tl.num_programs(1) * TILING.heads
+def board_at(
+    boards_ptr: tl.tensor, index: tl.tensor, span: Span, TILING: tl.constexpr
+) -> tl.tensor:
+    """A board is an [H,parts] array on which the programs of a row post for a later stage."""
+    return boards_ptr + index * span.parts * TILING.heads
 
 
 @triton.jit
-def post(board_ptr: tl.tensor, values: tl.tensor, TILING: tl.constexpr) -> None:
-    store_scalars(board_ptr + tl.program_id(1) * TILING.heads, values, TILING)
+def post(board_ptr: tl.tensor, values: tl.tensor, span: Span, TILING: tl.constexpr) -> None:
+    places = head_index(TILING) * span.parts + tl.program_id(1)
+    tl.store(board_ptr + places, values, real_heads(TILING))
 
 
 @triton.jit
-def load_posts(board_ptr: tl.tensor, OTHER: tl.constexpr, TILING: tl.constexpr) -> tl.tensor:
+def load_posts(
+    board_ptr: tl.tensor, OTHER: tl.constexpr, span: Span, TILING: tl.constexpr
+) -> tl.tensor:
     """What every part posted: [head_block,part_block]."""
-    head = head_index(TILING)
     part = tl.arange(0, TILING.part_block)[None, :]
-    mask = (head < TILING.heads) & (part < tl.num_programs(1))
-    return tl.load(board_ptr + part * TILING.heads + head, mask, OTHER)
+    mask = real_heads(TILING) & (part < span.parts)
+    return tl.load(board_ptr + head_index(TILING) * span.parts + part, mask, OTHER)
 
 
 @triton.jit
@@ -194,12 +247,3 @@ def copy_weights(
         weights = tl.load(source_ptr + block.offsets, mask, 0.0)
         tl.debug_barrier()
         tl.store(target_ptr + block.offsets, weights, mask)
-
-
-@triton.jit
-def copy_memory(
-    source_ptr: tl.tensor, target_ptr: tl.tensor, span: Span, TILING: tl.constexpr
-) -> None:
-    for offset in range(0, TILING.span_slots, TILING.tile_slots):
-        tile = tile_at(offset, span, TILING)
-        store_tile(target_ptr, tile, load_tile(source_ptr, tile))

@@ -1,0 +1,192 @@
+"""The two kernels that run every model: some phases of one step, or all phases of all steps.
+
+They are given whole buffers and the step's number, never a slice for the step: slices cost host
+time, and their changing alignment would compile new kernels.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from tritonmem_kernels.gpu.controller import controller_phase
+from tritonmem_kernels.gpu.phases import STAGE
+from tritonmem_kernels.gpu.runtime.access import (
+    Span,
+    entry,
+    load_tile,
+    own_span,
+    store_tile,
+    tile_at,
+)
+from tritonmem_kernels.gpu.step import (
+    Backflow,
+    Buffers,
+    Flow,
+    checkpoint_at,
+    memory_at,
+    step_at,
+    take_hold,
+)
+
+# These change with the step, the sequence length or the batch size, and must compile nothing new.
+sequence_kernel = triton.jit(
+    do_not_specialize=[
+        "start",
+        "steps",
+        "segment_length",
+        "kept_steps",
+        "reads_ptr",
+        "step_stride",
+        "row_stride",
+    ]
+)
+
+
+class Plan(NamedTuple):
+    """What one launch runs. The arguments of a controller or memory that it leaves out are None."""
+
+    kinds: tuple[int, ...]  # of its phases
+    numbers: tuple[int, ...]
+    whole: bool  # every step from `start` on, or that one alone
+    threads: int
+
+
+@sequence_kernel
+def forward_kernel(
+    start: tl.tensor,
+    steps: tl.tensor,
+    controller: tl.tuple,
+    buffers: Buffers,
+    segment_length: tl.tensor,
+    reads_ptr: tl.tensor,
+    step_stride: tl.tensor,
+    row_stride: tl.tensor,
+    kept_steps: tl.tensor,
+    PLAN: tl.constexpr,
+    SIZES: tl.constexpr,
+    SLOTS: tl.constexpr,
+    FIELDS: tl.constexpr,
+    TILING: tl.constexpr,
+    MEMORY_STAGE: tl.constexpr,
+) -> None:
+    if buffers is not None:
+        span = own_span(SLOTS, TILING)
+        held = take_hold(memory_at(buffers.initial, 0, span, TILING), span, TILING)
+    for turn in range(steps if PLAN.whole else 1):
+        t = start + turn
+        if buffers is not None:
+            step = step_at(t, steps, kept_steps, buffers, span, FIELDS, TILING)
+            segment, offset = t // segment_length, t % segment_length
+            saved = (offset == segment_length - 1) & (t < steps - 1)
+            running_ptr = memory_at(buffers.between, 0, span, TILING)
+            flow = Flow(
+                tl.where(offset == 0, checkpoint_at(segment, buffers, span, TILING), running_ptr),
+                tl.where(saved, memory_at(buffers.checkpoints, segment, span, TILING), running_ptr),
+                reads_ptr + t.to(tl.int64) * step_stride + span.row * row_stride,
+                buffers.partial,
+            )
+        for i in tl.static_range(len(PLAN.kinds)):
+            if i > 0 or PLAN.whole:
+                tl.debug_barrier()
+            if PLAN.kinds[i] == STAGE:
+                held = MEMORY_STAGE(
+                    PLAN.numbers[i], held, step, flow, buffers.own, span, FIELDS, TILING
+                )
+            else:
+                controller_phase(
+                    PLAN.kinds[i], PLAN.numbers[i], t, controller, None, SIZES, PLAN.threads
+                )
+        if buffers is not None and TILING.resident:  # noqa: SIM102 - this `if` is the compiler's
+            if saved | step.last:
+                store_tile(flow.new_ptr, tile_at(0, span, TILING), held)
+
+
+@triton.jit
+def replay(
+    start: tl.tensor,
+    stop: tl.tensor,
+    start_ptr: tl.tensor,
+    buffers: Buffers,
+    span: Span,
+    FIELDS: tl.constexpr,
+    TILING: tl.constexpr,
+    WRITE: tl.constexpr,
+) -> None:
+    """Rebuild the contents after each of steps `start` to `stop` − 1.
+
+    Writes are elementwise, so a tile stays in registers through the whole segment.
+    """
+    for offset in range(0, TILING.span_slots, TILING.tile_slots):
+        tile = tile_at(offset, span, TILING)
+        memory = load_tile(start_ptr, tile)
+        for t in range(start, stop):
+            step = step_at(t, stop, None, buffers, span, FIELDS, TILING)
+            if not step.hold:
+                memory = WRITE(memory, step, tile, FIELDS, TILING)
+            store_tile(memory_at(buffers.between, t - start, span, TILING), tile, memory)
+    tl.debug_barrier()
+
+
+@sequence_kernel
+def backward_kernel(
+    start: tl.tensor,
+    steps: tl.tensor,
+    controller: tl.tuple,
+    gradients: tl.tuple,
+    buffers: Buffers,
+    segment_length: tl.tensor,
+    reads_ptr: tl.tensor,
+    step_stride: tl.tensor,
+    row_stride: tl.tensor,
+    grad_interface_ptr: tl.tensor,
+    grad_final_ptr: tl.tensor,
+    grad_state_ptr: tl.tensor,
+    PLAN: tl.constexpr,
+    SIZES: tl.constexpr,
+    SLOTS: tl.constexpr,
+    FIELDS: tl.constexpr,
+    TILING: tl.constexpr,
+    MEMORY_STAGE: tl.constexpr,
+    WRITE: tl.constexpr,
+) -> None:
+    """`reads_ptr` is to the reads' gradient. `grad_final` and `grad_state` are the contents'."""
+    if buffers is not None:
+        span = own_span(SLOTS, TILING)
+        grad_final_ptr = memory_at(grad_final_ptr, 0, span, TILING)
+        grad_state_ptr = memory_at(grad_state_ptr, 0, span, TILING)
+        held = take_hold(grad_final_ptr, span, TILING)
+    for turn in range(steps if PLAN.whole else 1):
+        t = start - turn
+        if buffers is not None:
+            step = step_at(t, steps, None, buffers, span, FIELDS, TILING)
+            offset = t % segment_length
+            checkpoint_ptr = checkpoint_at(t // segment_length, buffers, span, TILING)
+            flow = Backflow(
+                tl.where(
+                    offset == 0,
+                    checkpoint_ptr,
+                    memory_at(buffers.between, offset - 1, span, TILING),
+                ),
+                tl.where(step.last, grad_final_ptr, grad_state_ptr),
+                grad_state_ptr,
+                reads_ptr + t.to(tl.int64) * step_stride + span.row * row_stride,
+                grad_interface_ptr + entry(t) * FIELDS.size,
+                buffers.partial,
+            )
+        for i in tl.static_range(len(PLAN.kinds)):
+            if i > 0 or PLAN.whole:
+                tl.debug_barrier()
+            if PLAN.kinds[i] == STAGE:
+                if PLAN.numbers[i] == 0:  # noqa: SIM102 - this `if` is the compiler's
+                    if (offset > 0) & (step.last | (offset == segment_length - 1)):
+                        replay(t - offset, t, checkpoint_ptr, buffers, span, FIELDS, TILING, WRITE)
+                held = MEMORY_STAGE(
+                    PLAN.numbers[i], held, step, flow, buffers.own, span, FIELDS, TILING
+                )
+            else:
+                controller_phase(
+                    PLAN.kinds[i], PLAN.numbers[i], t, controller, gradients, SIZES, PLAN.threads
+                )
+    if buffers is not None and TILING.resident:
+        store_tile(grad_state_ptr, tile_at(0, span, TILING), held)
