@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,13 +24,16 @@ import torch
 import typer
 
 ROOT = Path(__file__).resolve().parents[1]
-CHECKS_SECONDS = 280  # for the tests, the sanitizers and the copy task, which run side by side
-BENCHMARK_SECONDS = 180  # for the benchmarks, which then have the card to themselves
+CHECKS_SECONDS = 260  # for the tests, the sanitizers and the copy task, which run side by side
+FORMS_SECONDS = 35  # for the timings, which then have the card to themselves
+BENCHMARK_SECONDS = 170
 MAX_WRONG_BITS = 0.1  # per sequence of length 20
 KEPT_OUTPUT = 6000  # characters
+TINY_SIZES = {"TRITONMEM_BENCH_TINY": "1"}
 
 PYTEST = (sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider")
-KERNEL_TESTS = "tests/gpu/test_both_forms.py"
+KERNEL_TESTS = "tests/gpu/test_tilings.py", "tests/gpu/test_both_forms.py"
+LARGE_TESTS = "tests/gpu/test_on_card.py"  # in one process, as they can fill the card
 
 
 @dataclass
@@ -46,16 +49,15 @@ class Check:
 def pytest_checks(rehearse: bool) -> list[Check]:
     """Most of these tests' time goes to compiling, so they are dealt out among the cores."""
 
-    def select(everything: str, rehearsed: str) -> tuple[str, str]:
-        return "-k", rehearsed if rehearse else everything
+    def select(rehearsed: str) -> tuple[str, ...]:
+        return "-m", "card", "-k", rehearsed if rehearse else ""
 
-    shards = 1 if rehearse else min(max((os.cpu_count() or 1) - 6, 1), 10)
-    modules = "tests", "--ignore=tests/gpu", *select("triton", "triton and circular_shift")
+    shards = 1 if rehearse else min(max((os.cpu_count() or 1) - 5, 1), 11)
+    tests = *PYTEST, "tests", f"--ignore={LARGE_TESTS}", *select("total_erasure")
     return [
-        Check("kernels", (*PYTEST, KERNEL_TESTS, *select("", "total_erasure"))),
-        Check("card", (*PYTEST, "tests/gpu/test_on_card.py", *select("", "captured"))),
+        Check("card", (*PYTEST, LARGE_TESTS, *select("captured"))),
         *(
-            Check(f"modules {index + 1}/{shards}", (*PYTEST, *modules, f"--shard={index}/{shards}"))
+            Check(f"tests {index + 1}/{shards}", (*tests, f"--shard={index}/{shards}"))
             for index in range(shards)
         ),
     ]
@@ -63,7 +65,12 @@ def pytest_checks(rehearse: bool) -> list[Check]:
 
 def sanitizer_checks(sanitizer: str | None) -> list[Check]:
     """Without a sanitizer, to rehearse, the first of the same tests runs bare."""
-    tests = *PYTEST, KERNEL_TESTS, "-k", "test_functions or test_replay"
+    tests = (
+        *PYTEST,
+        *KERNEL_TESTS,
+        "-k",
+        "(test_functions or test_replay) and not (walked or cublas)",
+    )
     # Each tensor gets an allocation of its own, or an overrun would land in torch's cache unseen.
     environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     # Neither torch's kernels nor the harmless API errors of its start-up count.
@@ -88,6 +95,14 @@ def copy_check(folder: Path, rehearse: bool) -> Check:
     return Check("copy", (*command, *flags.split()), read)
 
 
+def forms_check(file: Path, rehearse: bool) -> Check:
+    def read() -> dict[str, Any]:
+        return {"cases": json.loads(file.read_text())}
+
+    command = sys.executable, "-m", "bench.forms", str(file)
+    return Check("forms", command, read, TINY_SIZES if rehearse else {})
+
+
 def benchmark_check(file: Path, rehearse: bool) -> Check:
     def read() -> dict[str, Any]:
         found = json.loads(file.read_text())["benchmarks"]
@@ -98,7 +113,7 @@ def benchmark_check(file: Path, rehearse: bool) -> Check:
         return {"seconds": seconds, **benchmark["extra_info"]}
 
     command = *PYTEST, "bench", "-m", "quick", f"--benchmark-json={file}"
-    return Check("benchmarks", command, read, {"TRITONMEM_BENCH_TINY": "1"} if rehearse else {})
+    return Check("benchmarks", command, read, TINY_SIZES if rehearse else {})
 
 
 def run(check: Check, environment: dict[str, str], seconds: float | None) -> dict[str, Any]:
@@ -151,7 +166,7 @@ def main(
         bool, typer.Option("--rehearse", help="Try every command at tiny sizes, with no GPU.")
     ] = False,
 ) -> None:
-    """Run tritonmem's tests, sanitizers, copy task and quick benchmarks on the GPU."""
+    """Run tritonmem's tests, sanitizers, copy task, forms and quick benchmarks on the GPU."""
     if not rehearse and not torch.cuda.is_available():
         sys.exit("gpu-check needs a GPU, and torch finds none. --rehearse runs without one.")
     path = [str(ROOT), str(ROOT / "kernels"), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -174,7 +189,10 @@ def main(
                 out.write_text(json.dumps(report, indent=2) + "\n")
 
     with tempfile.TemporaryDirectory() as folder:
-        checks = [*pytest_checks(rehearse), copy_check(Path(folder, "copy"), rehearse)]
+        forms = forms_check(Path(folder, "forms.json"), rehearse)
+        # A first run beside the tests compiles the forms' kernels; its times would mean nothing.
+        compiling = replace(forms, name="compiling", read=dict)
+        checks = [*pytest_checks(rehearse), copy_check(Path(folder, "copy"), rehearse), compiling]
         places = os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/cuda/bin"])
         sanitizer = None if rehearse else shutil.which("compute-sanitizer", path=places)
         if sanitizer or rehearse:
@@ -182,6 +200,7 @@ def main(
         else:
             results["compute-sanitizer"] = {"status": "not installed"}
         run_together(checks, CHECKS_SECONDS, OMP_NUM_THREADS="1")
+        run_together([forms], FORMS_SECONDS)
         run_together([benchmark_check(Path(folder, "bench.json"), rehearse)], BENCHMARK_SECONDS)
 
     failed = [name for name, x in results.items() if x["status"] in ("failed", "timed out")]

@@ -37,6 +37,22 @@ def pytest_addoption(parser):
     parser.addoption("--shard", default="0/1", help="I/N: run every N-th test, from the I-th")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "card: runs on the GPU if there is one, by its fixtures")
+
+
+def backend_of(item):
+    """The back end that a test's fixtures give it. One that takes none goes with Triton."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return parameters.get("backend", parameters.get("any_backend", "triton"))
+
+
+def pytest_itemcollected(item):
+    placed = {"device", "backend", "any_backend"}.intersection(item.fixturenames)
+    if placed and backend_of(item) == "triton":
+        item.add_marker(pytest.mark.card)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     index, count = map(int, config.getoption("shard").split("/"))
@@ -55,10 +71,9 @@ def any_backend(request):
 
 @pytest.fixture
 def device(request):
-    """Where the test's back end runs. A test that takes no back end gets Triton's device."""
-    names = [name for name in ("backend", "any_backend") if name in request.fixturenames]
-    chosen = request.getfixturevalue(names[0]) if names else "triton"
-    return torch.device("cuda" if chosen == "triton" and not INTERPRETED else "cpu")
+    """Where the test's back end runs."""
+    on_card = backend_of(request.node) == "triton" and not INTERPRETED
+    return torch.device("cuda" if on_card else "cpu")
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """How gpu-check reports. `--rehearse` tries its commands."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -28,6 +29,7 @@ def test_it_goes_on_after_failures_and_names_them(tmp_path, monkeypatch):
     monkeypatch.setattr(gpu_check, "pytest_checks", lambda *_: checks)
     monkeypatch.setattr(gpu_check, "sanitizer_checks", lambda *_: [])
     monkeypatch.setattr(gpu_check, "copy_check", lambda *_: python("copy", ""))
+    monkeypatch.setattr(gpu_check, "forms_check", lambda *_: python("forms", ""))
     last = python("benchmarks", "", read=lambda: {"figure": 1})
     monkeypatch.setattr(gpu_check, "benchmark_check", lambda *_: last)
     with pytest.raises(SystemExit, match=r"Failed: broken, unreadable$"):
@@ -41,3 +43,13 @@ def test_it_goes_on_after_failures_and_names_them(tmp_path, monkeypatch):
 def test_a_check_that_hangs_is_stopped():
     hanging = python("hanging", "import threading; threading.Event().wait()")
     assert gpu_check.run(hanging, {}, seconds=0.1)["status"] == "timed out"
+
+
+def test_tests_are_selected_by_their_fixtures():
+    files = "tests/workflows/test_compile.py", "tests/test_backends.py"
+    command = *gpu_check.PYTEST, "--collect-only", "-m", "card", *files
+    selected = subprocess.run(command, cwd=gpu_check.ROOT, capture_output=True, text=True).stdout
+    assert "test_inductor" in selected  # which takes a device, and names no back end
+    assert "test_model_on_auto_defers_to_its_memory[triton-ntm]" in selected
+    assert "numba" not in selected
+    assert "test_triton_refuses_cpu_tensors" not in selected
