@@ -1,21 +1,92 @@
-"""A run that a release left after one of its three steps still evaluates and resumes.
+"""Runs that a release left after one of their three steps still evaluate and resume.
 
-Never make its archive again: add a new one for a new release.
+The models have their full size. All but copy's began with one hidden unit that was not zero, so
+that they compress. Never make an archive again: add a new one for a new release.
 """
 
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
+from PIL import Image
+from torch.utils._pytree import tree_map_only
 
-ARCHIVE = Path(__file__).parents[1] / "stored" / "0.1.0-copy-run.zip"
+STORED = Path(__file__).parents[1] / "stored"
+# What the release's own --resume gave.
+LOSSES = {
+    "copy": {"ntm": [0.691992, 0.699439, 0.703302]},
+    "omniglot": {"mann": [0.693932, 0.692908, 0.693464]},
+    "regression": {
+        "mann": [1.510949, 2.210432, 1.433020],
+        "ntm": [1.498818, 2.303692, 1.483259],
+        "lstm": [1.417635, 2.260915, 1.485795],
+    },
+    "slot_filling": {
+        "feedforward": [1.600535, 1.604602, 1.593933],
+        "rnn": [1.635374, 1.620275, 1.624417],
+        "lstm": [1.587987, 1.601707, 1.581638],
+        "mann": [1.585539, 1.600622, 1.579093],
+    },
+}
 
 
-def test_a_stored_run_evaluates_and_resumes(example, saved, no_pictures, tmp_path):
-    shutil.unpack_archive(ARCHIVE, tmp_path / "out")
-    assert "1 of 3 steps" in example("copy --evaluate --out out --device cpu")
+def write_drawings(root):
+    """The 40 characters of the stored Omniglot run. NumPy never changes RandomState's stream."""
+    random = np.random.RandomState(0)
+    for character in range(1, 41):
+        part = root / ("images_background" if character <= 20 else "images_evaluation")
+        part.mkdir(parents=True, exist_ok=True)
+        for drawer in (1, 2):
+            paper = np.kron(random.rand(7, 7) > 0.2, np.ones((15, 15), bool))
+            Image.fromarray(paper).save(part / f"{character:04d}_{drawer:02d}.png")
+
+
+@pytest.fixture
+def unpack(tmp_path, no_pictures):
+    """Put an example's stored run in `out`, and return the command that finds it and its data."""
+
+    def unpack(name):
+        shutil.unpack_archive(STORED / f"0.1.0-{name.replace('_', '-')}-run.zip", tmp_path / "out")
+        if name == "omniglot":
+            write_drawings(tmp_path / "drawings")
+        return f"{name} --out out --device cpu" + " --data drawings" * (name == "omniglot")
+
+    return unpack
+
+
+def test_the_stored_copy_run_evaluates(example, saved, unpack):
+    assert "1 of 3 steps" in example(unpack("copy"), "--evaluate")
     assert saved("out").metrics["cost_bits"]["20"] == pytest.approx(160.3102, rel=1e-5)
 
-    example("copy --resume --out out --device cpu")
-    losses = [entry["loss"] for entry in saved("out").history[1:]]
-    assert losses == pytest.approx([0.691992, 0.699439, 0.703302], rel=1e-4)
+
+@pytest.mark.parametrize(
+    ("name", "figures"),
+    [
+        ("omniglot", ["accuracy"]),
+        ("regression", ["negative_log_likelihood"]),
+        ("slot_filling", ["span_f1", "sentences"]),
+    ],
+)
+def test_a_stored_run_evaluates_to_its_own_metrics(example, unpack, tmp_path, name, figures):
+    command, metrics = unpack(name), tmp_path / "out/metrics.json"
+    before = json.loads(metrics.read_bytes())
+    metrics.unlink()
+    assert "1 of 3 steps" in example(command, "--evaluate")
+    after = json.loads(metrics.read_bytes())
+    for key in figures:
+        expected = tree_map_only(float, lambda x: pytest.approx(x, rel=1e-4), before[key])
+        assert after[key] == expected
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_stored_run_resumes_with_the_releases_losses(example, unpack, tmp_path, name):
+    example(unpack(name), "--resume")
+    for model, expected in LOSSES[name].items():
+        checkpoint = torch.load(tmp_path / f"out/checkpoint-{model}.pt")
+        losses = [entry["loss"] for entry in checkpoint["history"][1:]]
+        assert losses == pytest.approx(expected, rel=1e-5)
+        # A fresh optimizer would have counted only the last two steps.
+        assert [int(part["state"][0]["step"]) for part in checkpoint["optimizer"]] == [3, 3]
