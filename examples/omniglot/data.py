@@ -1,30 +1,23 @@
 """Finding, downloading and reading Omniglot (Lake, Salakhutdinov and Tenenbaum 2015)."""
 
-import io
-import re
-import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
-from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from examples.common.errors import ExampleError
+from examples.omniglot.files import decode, read_drawings
 
 URL = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python/"
 CHECKSUMS = {
     "images_background.zip": "md5:68d2efa1b9178cc56df9314c21c6e718",
     "images_evaluation.zip": "md5:6b91aef0f799c5bb55b94e3f2daec811",
 }
-DRAWING = re.compile(r"(\d+)_(\d+)\.png")  # character, drawer
 CHARACTERS, DRAWERS = 1623, 20
 TRAINING_ENDS, VALIDATION_ENDS = 1100, 1200
-STORED_SIZE = 35
 
 
 class Splits(NamedTuple):
@@ -56,11 +49,11 @@ def load(folder: Path) -> Tensor:
     characters: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
     places: dict[int, Path] = {}
     for archive in CHECKSUMS:
-        for path, content in _files(_find(folder, archive)):
+        for path, content in read_drawings(_find(folder, archive)):
             character, drawer = map(int, path.stem.split("_"))
             if drawer in characters[character]:
                 raise ExampleError(f"{path} has the same numbers as a file in {places[character]}.")
-            characters[character][drawer] = _decode(path, content)
+            characters[character][drawer] = decode(path, content)
             places[character] = path.parent
     drawers = sorted({drawer for drawings in characters.values() for drawer in drawings})
     for character, drawings in characters.items():
@@ -85,27 +78,3 @@ def _find(folder: Path, archive: str) -> Path:
     raise ExampleError(
         f"{folder} holds neither {archive} nor its unpacked folder. Fetch it from {URL}{archive}"
     )
-
-
-def _files(source: Path) -> Iterator[tuple[Path, bytes]]:
-    if source.is_dir():
-        paths = sorted(path for path in source.rglob("*.png") if DRAWING.fullmatch(path.name))
-        files = [(path, path.read_bytes()) for path in paths]
-    else:
-        try:
-            with ZipFile(source) as archive:
-                names = [n for n in archive.namelist() if DRAWING.fullmatch(PurePosixPath(n).name)]
-                files = [(source / name, archive.read(name)) for name in names]
-        except (BadZipFile, zlib.error, EOFError) as error:
-            raise ExampleError(f"{source} is damaged: {error}") from error
-    if not files:
-        raise ExampleError(f"{source} holds no drawings named like 0709_01.png.")
-    yield from files
-
-
-def _decode(path: Path, content: bytes) -> np.ndarray:
-    try:
-        image = Image.open(io.BytesIO(content)).convert("L")
-    except (OSError, SyntaxError) as error:
-        raise ExampleError(f"{path} is damaged: it cannot be read as an image.") from error
-    return np.asarray(image.resize((STORED_SIZE, STORED_SIZE), Image.Resampling.BILINEAR))

@@ -11,6 +11,7 @@ from examples.omniglot import data
 from examples.omniglot.__main__ import Player, Settings
 from examples.omniglot.encoders import Convolutions, Pixels
 from examples.omniglot.episodes import STRINGS, Labels, draw_episodes
+from examples.omniglot.files import decode
 from examples.omniglot.images import Drawings
 from examples.omniglot.models import Learner, nearest_neighbour
 from examples.omniglot.scoring import accuracy_by_showing
@@ -124,7 +125,7 @@ def test_every_layout_gives_the_same_drawings(ink, omniglot_folders, omniglot_zi
     (tmp_path / "images_background/again/._0001_01.png").write_bytes(b"finder")
     assert torch.equal(data.load(tmp_path), ink)
     (first,) = omniglot_folders.rglob("0001_01.png")
-    assert (255 - data._decode(first, first.read_bytes()) == ink[0, 0].numpy()).all()
+    assert (255 - decode(first, first.read_bytes()) == ink[0, 0].numpy()).all()
 
 
 @pytest.mark.parametrize(
