@@ -47,7 +47,7 @@ def command(example: str, settings_class: type, main: Callable[[Any, Run], None]
                 out = options.out or folder.latest_folder(example)
                 options = replace(options, out=out)
                 typed = {name: flags[name] for name in flags if _was_typed(context, name)}
-                flags = _saved_settings(example, settings_class, out, typed)
+                flags = _saved_settings(context, example, settings_class, out, typed)
             settings = settings_class(**flags)
             run = Run(example, asdict(settings), options)
             torch.manual_seed(settings.seed)
@@ -81,14 +81,32 @@ def _was_typed(context: typer.Context, name: str) -> bool:
     return source is not None and source.name == "COMMANDLINE"
 
 
+def _parse_as_flag(context: typer.Context, name: str, value: Any) -> Any:
+    """Hold a value from a file, which may have been edited, to the rules of its flag."""
+    (flag,) = (flag for flag in context.command.params if flag.name == name)
+    if flag.multiple:
+        values = value if isinstance(value, list) else [value]
+        return list(flag.process_value(context, [str(x) for x in values]))
+    return flag.process_value(context, str(value))
+
+
 def _saved_settings(
-    example: str, settings_class: type, out: Path, typed: dict[str, Any]
+    context: typer.Context, example: str, settings_class: type, out: Path, typed: dict[str, Any]
 ) -> dict[str, Any]:
     saved = folder.read_settings(out)
-    if (owner := saved.pop("example", None)) != example:
+    if (owner := saved.pop("example")) != example:
         raise ExampleError(f"{out} holds a run of {owner}, not of {example}.")
+    if odd := sorted(saved.keys() ^ {field.name for field in fields(settings_class)}):
+        problem = "has the unknown setting" if odd[0] in saved else "lacks the setting"
+        raise ExampleError(f"{out / folder.SETTINGS} {problem} {odd[0]!r}.")
     for field in fields(settings_class):
         name = field.name
+        # The data may have moved, which its own reader explains if --data is not given again.
+        if name != "data" and (saved[name], field.default) != (None, None):
+            try:
+                saved[name] = _parse_as_flag(context, name, saved[name])
+            except typer.BadParameter as error:
+                raise ExampleError(f"{out / folder.SETTINGS}: {name}: {error.message}") from error
         if field.compare and name in typed and typed[name] != saved[name]:
             raise ExampleError(
                 f"The run in {out} has --{name.replace('_', '-')} {saved[name]}, not "

@@ -1,21 +1,32 @@
-"""A run's folder: which one it is, and reading and writing the files in it safely."""
+"""A run's folder: which one it is, and which of the files in it are the run's."""
 
-import json
 import os
-import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, NamedTuple
 
-import torch
-
+from examples.common import files
 from examples.common.errors import ExampleError
 
 RUNS = Path("runs")
 SETTINGS = "settings.json"
 METRICS = "metrics.json"
+
+
+class Outputs(NamedTuple):
+    pictures: tuple[str, ...]  # besides the learning curves
+    default_models: tuple[str, ...] = ()  # where `--model` may be left unset
+
+
+# Any example can overwrite the run of any other, so each must know what the others write.
+OUTPUTS = {
+    "copy": Outputs(("sequence",)),
+    "omniglot": Outputs(("accuracy",)),
+    "regression": Outputs(("band", "likelihood"), ("mann", "ntm", "lstm")),
+    "slot_filling": Outputs((), ("feedforward", "rnn", "lstm", "mann")),
+}
+UNTRAINED_MODEL = "nearest"
 
 
 def new_folder(example: str) -> Path:
@@ -50,50 +61,65 @@ def require_empty(folder: Path) -> None:
         )
 
 
-def remove_run(folder: Path) -> None:
-    """Delete what a later run could mistake for its own, and none of the user's files."""
-    if (folder / SETTINGS).exists():
-        for path in [*folder.glob(checkpoint_name("*")), folder / METRICS]:
-            path.unlink(missing_ok=True)
-
-
 def checkpoint_name(model: str) -> str:
     return f"checkpoint-{model}.pt"
-
-
-@contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """Open `path` so that a kill at any moment leaves either the old file or the new one."""
-    partial = path.with_name(f"{path.name}.partial")
-    with partial.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    with atomic_write(path) as file:
-        file.write(json.dumps(content, indent=2, ensure_ascii=False, default=str).encode() + b"\n")
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
     path = folder / SETTINGS
     if not path.exists():
         raise ExampleError(f"{folder} holds no run: {path} is missing.")
+    settings = files.read_json(path)
+    if str(settings.get("example")) not in OUTPUTS or not {"model", "seed"} <= settings.keys():
+        raise ExampleError(f"{folder} holds no run: {path} is not an example's.")
+    return settings
+
+
+def require_room(folder: Path, settings: dict[str, Any]) -> None:
+    """Refuse a run with these settings if it would write over a file of the user's."""
+    for name in sorted(_files_of(settings) - _files_of_run_in(folder)):
+        if os.path.lexists(folder / name):
+            raise ExampleError(
+                f"This run would write over {folder / name}, which is not known as part of a "
+                "run there. Move that file, or pass another --out."
+            )
+
+
+def start_run(folder: Path, settings: dict[str, Any]) -> None:
+    """Delete the files of the run in `folder`, if there is one, and record the new settings."""
+    folder.mkdir(parents=True, exist_ok=True)
+    # The settings go last, so that after a kill they still say whose the remaining files are.
+    for name in _files_of_run_in(folder) - {SETTINGS}:
+        (folder / name).unlink(missing_ok=True)
+        (folder / files.partial_name(name)).unlink(missing_ok=True)
+    files.write_json(folder / SETTINGS, settings)
+
+
+def add_model(folder: Path, model: str) -> None:
+    """Record a model that --resume trains, so that its checkpoint is known as the run's."""
+    settings = read_settings(folder)
+    if model not in (models := _models_of(settings)):
+        files.write_json(folder / SETTINGS, settings | {"model": [*models, model]})
+
+
+def _models_of(settings: dict[str, Any]) -> list[str]:
+    models = settings["model"] or OUTPUTS[settings["example"]].default_models
+    return [*map(str, models)] if isinstance(models, list | tuple) else [str(models)]
+
+
+def _files_of(settings: dict[str, Any]) -> set[str]:
+    trained = [model for model in _models_of(settings) if model != UNTRAINED_MODEL]
+    pictures = [*OUTPUTS[settings["example"]].pictures, *(["learning"] if trained else [])]
+    return {SETTINGS, METRICS, *map(checkpoint_name, trained), *(f"{x}.png" for x in pictures)}
+
+
+def _files_of_run_in(folder: Path) -> set[str]:
     try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ExampleError(f"{path} is damaged: {error}") from error
-
-
-def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
-    with atomic_write(path) as file:
-        torch.save(checkpoint, file)
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
-        raise ExampleError(f"{path} is damaged, or holds more than tensors and numbers.") from error
+        names = _files_of(read_settings(folder))
+    except ExampleError:
+        return set()
+    # In a folder from 0.1.0, only the metrics name a model that --resume added.
+    with suppress(ExampleError, FileNotFoundError):
+        if isinstance(histories := files.read_json(folder / METRICS).get("history"), dict):
+            names.update(map(checkpoint_name, histories))
+    return names

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from torch import distributed
 from typer import Option
 
-from examples.common import folder
+from examples.common import files, folder
+from examples.common.devices import require_backend
 from examples.common.errors import ExampleError
 
 Backend = Literal["auto", "triton", "numba", "reference"]
@@ -36,7 +37,8 @@ class Options:
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False
     backend: Annotated[Backend, Option(help="Which kernels tritonmem runs.")] = "auto"
     device: Annotated[
-        Literal["auto", "cpu", "cuda"], Option(help="auto is a GPU when there is one.")
+        Literal["auto", "cpu", "cuda"],
+        Option(help="auto is a GPU when there is one, unless the back end is numba."),
     ] = "auto"
     cuda_graphs: Annotated[
         bool, Option("--cuda-graphs", help="Train through torch.compile's CUDA graphs.")
@@ -45,6 +47,9 @@ class Options:
     def __post_init__(self) -> None:
         if self.resume + self.evaluate + self.overwrite > 1:
             raise ExampleError("Pass only one of --resume, --evaluate and --overwrite.")
+        if self.backend == "numba" and (self.device == "cuda" or self.cuda_graphs):
+            flag = "--cuda-graphs" if self.cuda_graphs else "--device cuda"
+            raise ExampleError(f"--backend numba runs on the CPU, and {flag} on a GPU. Drop one.")
         if self.device == "cuda" and not torch.cuda.is_available():
             raise ExampleError("--device cuda needs a GPU, and torch finds none.")
         if self.cuda_graphs and not self.on_gpu:
@@ -52,7 +57,7 @@ class Options:
 
     @property
     def on_gpu(self) -> bool:
-        return self.device != "cpu" and torch.cuda.is_available()
+        return self.device != "cpu" and self.backend != "numba" and torch.cuda.is_available()
 
     @property
     def reopens(self) -> bool:
@@ -63,9 +68,12 @@ class Run:
     """Under torchrun every process trains, and the first one alone writes and prints."""
 
     def __init__(self, example: str, settings: dict[str, Any], options: Options) -> None:
-        if options.out and not (options.reopens or options.overwrite):
+        self.example, self.options = example, options
+        self.settings = {"example": example, **settings}
+        if options.out and options.overwrite:
+            folder.require_room(options.out, self.settings)
+        elif options.out and not options.reopens:
             folder.require_empty(options.out)
-        self.example, self.settings, self.options = example, settings, options
         self.rank = int(os.environ.get("RANK", 0))
         self.processes = int(os.environ.get("WORLD_SIZE", 1))
         self.is_main = self.rank == 0
@@ -77,15 +85,15 @@ class Run:
         """Claimed on first use, so that a run which cannot start leaves everything as it was."""
         path = self.options.out or folder.new_folder(self.example)
         if not self.options.reopens:
-            path.mkdir(parents=True, exist_ok=True)
-            folder.remove_run(path)
-            folder.write_json(path / folder.SETTINGS, {"example": self.example, **self.settings})
+            folder.start_run(path, self.settings)
         return path
 
     @contextmanager
     def process_group(self) -> Iterator[None]:
         if self.options.on_gpu:
             torch.cuda.set_device(self.device)
+        if self.options.on_gpu or self.options.backend == "triton":
+            require_backend(self.options.backend, self.device)
         if self.processes > 1:
             distributed.init_process_group(distributed.get_default_backend_for_device(self.device))
         try:
@@ -100,8 +108,8 @@ class Run:
 
     def report(self, metrics: dict[str, Any], **pictures: Figure) -> None:
         if self.is_main:
-            folder.write_json(self.folder / folder.METRICS, metrics)
+            files.write_json(self.folder / folder.METRICS, metrics)
             for name, picture in pictures.items():
-                picture.savefig(self.folder / f"{name}.png")
+                files.write_picture(self.folder / f"{name}.png", picture)
             names = ", ".join([folder.METRICS, *(f"{name}.png" for name in pictures)])
             self.say(f"Wrote {names} in {self.folder}")

@@ -19,7 +19,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
-from examples.common import folder
+from examples.common import files, folder
 from examples.common.errors import ExampleError
 from examples.common.optimizer import Optimizer
 from examples.common.run import Run
@@ -30,7 +30,7 @@ TRAINING, VALIDATION, TEST = range(3)
 
 # (model, batch size, share of training done) -> one loss per step. It starts afresh each round.
 Losses = Callable[[Callable[..., Any], int, float], Iterator[Tensor]]
-# One entry per round: sequences, loss, validation, seconds, cpu_seconds.
+# One entry per round: sequences, loss, validation, seconds, cpu_seconds; and, from `train`, tested.
 History = list[dict[str, Any]]
 
 
@@ -73,13 +73,31 @@ def train(
     trainer = _Trainer(run, name, model.to(run.device), recipe, validate)
     if not (run.options.reopens and trainer.restore()):
         trainer.end_round(loss=None, seconds=0.0, cpu_seconds=0.0)
+    if run.options.resume and run.is_main:
+        folder.add_model(run.folder, name)
     if not run.options.evaluate:
         trainer.finish(losses)
     elif trainer.step < recipe.steps:
         run.say(f"{name} has taken {trainer.step:,} of {recipe.steps:,} steps; --resume finishes.")
     model.load_state_dict(trainer.best)
     model.eval()
-    return trainer.history
+    best, last = _best_round(trainer.history), trainer.history[-1]
+    if best is not last:
+        run.say(
+            f"{name}: testing the weights from after {best['sequences']:,} of "
+            f"{last['sequences']:,} training sequences, which validated best "
+            f"({best['validation']:.4g}, against {last['validation']:.4g} at the end)."
+        )
+    return [entry | {"tested": entry is best} for entry in trainer.history]
+
+
+def _best_round(history: History) -> dict[str, Any]:
+    """The latest of the rounds with the lowest validation score."""
+    best = history[0]
+    for entry in history:
+        if entry["validation"] <= best["validation"]:
+            best = entry
+    return best
 
 
 class _Trainer:
@@ -99,12 +117,12 @@ class _Trainer:
             if self.run.options.evaluate:
                 raise ExampleError(f"There is no model to evaluate: {path} is missing.")
             return False
-        saved = folder.read_checkpoint(path)
+        saved = files.read_checkpoint(path)
         try:
             self.model.load_state_dict(saved["model"])
             self.optimizer.load_state_dict(saved["optimizer"])
             self.step, self.best, self.history = saved["step"], saved["best"], saved["history"]
-        except (KeyError, RuntimeError, ValueError) as error:
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
             raise ExampleError(f"{path} does not fit this run's model: {error}") from error
         return True
 
@@ -168,8 +186,6 @@ class _Trainer:
         self.model.eval()
         with held_out(VALIDATION):
             score = self.validate()
-        if all(score <= entry["validation"] for entry in self.history):
-            self.best = deepcopy(self.model.state_dict())
         self.history.append(
             {
                 "sequences": self.step * self.recipe.batch_size,
@@ -179,6 +195,8 @@ class _Trainer:
                 "cpu_seconds": cpu_seconds,
             }
         )
+        if _best_round(self.history) is self.history[-1]:
+            self.best = deepcopy(self.model.state_dict())
         if self.run.is_main:
             checkpoint = {
                 "step": self.step,
@@ -187,4 +205,4 @@ class _Trainer:
                 "best": self.best,
                 "history": self.history,
             }
-            folder.write_checkpoint(self.run.folder / folder.checkpoint_name(self.name), checkpoint)
+            files.write_checkpoint(self.run.folder / folder.checkpoint_name(self.name), checkpoint)

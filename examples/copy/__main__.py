@@ -10,6 +10,7 @@ from torch import Tensor
 from typer import Option
 
 from examples.common.command import BATCH_SIZE, LEARNING_RATE, Seed, command
+from examples.common.devices import to_device
 from examples.common.errors import ExampleError
 from examples.common.plots import learning_curves
 from examples.common.run import Run
@@ -81,14 +82,15 @@ def main(settings: Settings, run: Run) -> None:
             input, target = task.draw(rows, *sizes[int(torch.randint(len(sizes), ()))])
             if task.input_noise:
                 input = input + task.input_noise * torch.randn_like(input)
-            yield cross_entropy(network(input), target)
+            yield cross_entropy(network(to_device(input, run.device)), target)
 
     def validate() -> float:
-        return score(model, task, task.validation_sizes, VALIDATION_ROWS)["cost_bits"]
+        return score(model, run.device, task, task.validation_sizes, VALIDATION_ROWS)["cost_bits"]
 
     def test(predict: Callable[[Tensor], Tensor], sizes: list[Size]) -> dict[str, float]:
         with held_out(TEST):
-            return score(predict, task, sizes, math.ceil(settings.test_sequences / len(sizes)))
+            rows = math.ceil(settings.test_sequences / len(sizes))
+            return score(predict, run.device, task, sizes, rows)
 
     history = train(run, settings.model, model, replace(task.recipe, **chosen), losses, validate)
 

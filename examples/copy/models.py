@@ -59,6 +59,5 @@ class Network(nn.Module):
         return replace(state, memory=replace(state.memory, contents=contents))
 
     def forward(self, input: Tensor) -> Tensor:
-        """`[T,B,input_size]`, on any device → logits `[T,B,output_size]`."""
-        state = self.initial_state(input.shape[1])
-        return self.rnn(input.to(self.rnn.output.weight.device), state)[0]
+        """`[T,B,input_size]` → logits `[T,B,output_size]`."""
+        return self.rnn(input, self.initial_state(input.shape[1]))[0]

@@ -3,6 +3,7 @@
 from matplotlib.figure import Figure
 from torch.nn.functional import pad
 
+from examples.common.devices import to_device
 from examples.common.plots import panels
 from examples.copy.models import Network
 from examples.copy.sequences import Batch
@@ -10,7 +11,9 @@ from examples.copy.sequences import Batch
 
 def sequence_picture(model: Network, batch: Batch) -> Figure:
     input, target = batch
-    trace = model.rnn.trace(input.to(model.rnn.output.weight.device), model.initial_state(1))
+    trace = model.rnn.trace(
+        to_device(input, model.rnn.output.weight.device), model.initial_state(1)
+    )
     output = trace.output[-len(target) :].sigmoid().cpu()
     before_answer = (0, 0, 0, 0, len(input) - len(target), 0)
     images = {

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 from typer import Option
 
 from examples.common.command import BATCH_SIZE, LEARNING_RATE, Seed, command, data_option
+from examples.common.devices import to_device
 from examples.common.errors import ExampleError
 from examples.common.plots import learning_curves
 from examples.common.run import Run
@@ -81,9 +82,9 @@ class Player:
         self.state: RNNState | None = None
 
     def play(self, episodes: Episodes) -> tuple[Tensor, Tensor]:
-        images, previous_label = (x.to(self.device) for x in episodes[:2])
+        images, previous_label = (to_device(x, self.device) for x in episodes[:2])
         # `select` copies, so a CUDA graph cannot overwrite the state, and fits a last, short batch.
-        state = self.state and self.state.select(range(images.shape[1]))
+        state = self.state and self.state.select(torch.arange(images.shape[1], device=self.device))
         logits, features, state = self.model(images, previous_label, state)
         self.state = None if self.wipe else state.detach()
         return logits, features
@@ -127,9 +128,11 @@ def main(settings: Settings, run: Run) -> None:
         while True:
             episodes = draw_episodes(training, labels, classes, rows, augment=True)
             logits, features = player.play(episodes)
-            loss = cross_entropy(logits.flatten(0, 2), episodes.label.to(run.device).flatten())
+            label = to_device(episodes.label, run.device)
+            loss = cross_entropy(logits.flatten(0, 2), label.flatten())
             if settings.encoder == "conv":
-                loss = loss + neighbour_loss(features, episodes.identity.to(run.device).flatten())
+                identity = to_device(episodes.identity, run.device)
+                loss = loss + neighbour_loss(features, identity.flatten())
             yield loss
 
     def validate() -> float:

@@ -10,6 +10,7 @@ from torch import Tensor
 from typer import Option
 
 from examples.common.command import BATCH_SIZE, LEARNING_RATE, Seed, command
+from examples.common.devices import to_device
 from examples.common.plots import learning_curves
 from examples.common.run import Run
 from examples.common.training import TEST, Recipe, held_out, train
@@ -42,7 +43,7 @@ def main(settings: Settings, run: Run) -> None:
     """Train models on functions from a Gaussian process, and set them by the exact posterior."""
 
     def loss_by_step(predict: Predictor, rows: int) -> Tensor:
-        x, y = draw(STEPS, rows, settings.dimensions)
+        x, y = (to_device(part, run.device) for part in draw(STEPS, rows, settings.dimensions))
         return predict(x, y).negative_log_likelihood(y)
 
     def measure(predict: Predictor, count: int) -> Tensor:
@@ -73,7 +74,7 @@ def main(settings: Settings, run: Run) -> None:
         figures[name] = {step: by_step[name][step - 1].item() for step in REPORTED_STEPS}
         run.say(f"{name:16}" + "".join(f"{value:8.3f}" for value in figures[name].values()))
     with held_out(TEST):
-        band = band_picture(predictors, settings.dimensions)
+        band = band_picture(predictors, settings.dimensions, run.device)
     run.report(
         {"negative_log_likelihood": figures, "history": histories},
         band=band,

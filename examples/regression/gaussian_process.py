@@ -20,7 +20,7 @@ class Prediction(NamedTuple):
     deviation: Tensor
 
     def negative_log_likelihood(self, y: Tensor) -> Tensor:
-        error = (y.to(self.mean.device) - self.mean) / self.deviation
+        error = (y - self.mean) / self.deviation
         return 0.5 * error**2 + self.deviation.log() + 0.5 * math.log(2 * math.pi)
 
 
@@ -41,4 +41,4 @@ def exact_posterior(x: Tensor, y: Tensor) -> Prediction:
 def _cholesky(x: Tensor) -> Tensor:
     points = x.transpose(0, 1) / LENGTH_SCALE
     covariance = torch.exp(-0.5 * torch.cdist(points, points) ** 2)
-    return torch.linalg.cholesky(covariance + NOISE**2 * torch.eye(len(x)))
+    return torch.linalg.cholesky(covariance + NOISE**2 * torch.eye(len(x), device=x.device))

@@ -34,5 +34,5 @@ class Regressor(nn.Module):
     def forward(self, x: Tensor, y: Tensor) -> Prediction:
         """Step t sees `x[t]` and `y[t−1]`."""
         input = torch.cat([x, pad(y[:-1], (0, 0, 1, 0))[..., None]], -1)
-        mean, spread = self.rnn(input.to(self.rnn.output.weight.device))[0].unbind(-1)
+        mean, spread = self.rnn(input)[0].unbind(-1)
         return Prediction(mean, softplus(spread) + 1e-3)

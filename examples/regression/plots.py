@@ -6,6 +6,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from examples.common.devices import to_device
 from examples.common.plots import panels
 from examples.regression.gaussian_process import Prediction, draw
 
@@ -14,7 +15,7 @@ QUERIES = 100
 POINTS_SEEN = {1: 8, 2: 30, 3: 60}  # by dimensions: few enough to leave a band to see
 
 
-def band_picture(predictors: dict[str, Predictor], dimensions: int) -> Figure:
+def band_picture(predictors: dict[str, Predictor], dimensions: int, device: torch.device) -> Figure:
     """One function along its first axis, the other inputs being 0."""
     seen = POINTS_SEEN[dimensions]
     x, y = (part.repeat_interleave(QUERIES, 1) for part in draw(seen + 1, 1, dimensions))
@@ -23,8 +24,9 @@ def band_picture(predictors: dict[str, Predictor], dimensions: int) -> Figure:
     # A point is drawn the fainter, the farther it lies from the line.
     closeness = torch.exp(-8 * x[:-1, 0, 1:].square().sum(-1))
     figure, axes = panels(1, len(predictors), (2.6 * len(predictors), 2.8), sharey=True)
+    inputs = [to_device(part, device) for part in (x, y)]
     for axis, (name, predict) in zip(axes, predictors.items(), strict=True):
-        mean, deviation = (part[-1].cpu() for part in predict(x, y))
+        mean, deviation = (part[-1].cpu() for part in predict(*inputs))
         axis.fill_between(line, mean - 2 * deviation, mean + 2 * deviation, alpha=0.3)
         axis.plot(line, mean)
         axis.scatter(x[:-1, 0, 0], y[:-1, 0], s=12, color="black", alpha=closeness.numpy())

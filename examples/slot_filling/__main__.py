@@ -1,6 +1,6 @@
 """`python -m examples.slot_filling`: tag each word of a request with the slot that it fills."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,14 +12,16 @@ from torch.nn.functional import cross_entropy
 from typer import Option
 
 from examples.common.command import BATCH_SIZE, LEARNING_RATE, Seed, command, data_option
+from examples.common.devices import to_device
 from examples.common.errors import ExampleError
 from examples.common.plots import learning_curves
 from examples.common.run import Run
 from examples.common.training import Recipe, train
-from examples.slot_filling.corpus import Sentence, read_corpus, split_typed
+from examples.slot_filling.corpus import Corpus, Sentence, read_corpus
 from examples.slot_filling.models import ModelName, Tagger
 from examples.slot_filling.spans import span_f1, spans
 from examples.slot_filling.travel import CONTRAST, travel_corpus
+from examples.slot_filling.typed import Splitter
 from examples.slot_filling.vocabulary import Vocabulary
 
 BATCHES_SORTED_TOGETHER = 8
@@ -46,10 +48,14 @@ class Settings:
         list[str] | None, Option(help="Tag this too; with --evaluate, at once. Repeatable.")
     ] = field(default=None, compare=False)
 
-    def __post_init__(self) -> None:
-        for text in self.sentence or []:
-            if not split_typed(text):
-                raise ExampleError(f"--sentence {text!r} has no words.")
+
+def split_typed(texts: Sequence[str], corpus: Corpus) -> dict[str, list[str]]:
+    splitter = Splitter({word for part in corpus for sentence in part for word in sentence.words})
+    typed = {text: splitter.split(text) for text in texts}
+    for text, words in typed.items():
+        if not words:
+            raise ExampleError(f"--sentence {text!r} has no words.")
+    return typed
 
 
 def f1_of(model: Tagger, sentences: list[Sentence]) -> float:
@@ -57,14 +63,14 @@ def f1_of(model: Tagger, sentences: list[Sentence]) -> float:
     return span_f1(predicted, [sentence.tags for sentence in sentences])
 
 
-def slots_in(model: Tagger, text: str) -> list[tuple[str, str]]:
-    words = split_typed(text)
+def slots_in(model: Tagger, words: list[str]) -> list[tuple[str, str]]:
     return [(slot, " ".join(words[a:b])) for slot, a, b in spans(model.tag([words])[0])]
 
 
 def main(settings: Settings, run: Run) -> None:
     """Train feedforward, vanilla RNN, LSTM and memory taggers, and compare their span F1."""
     corpus = read_corpus(Path(settings.data)) if settings.data else travel_corpus()
+    typed = split_typed(settings.sentence or ([] if settings.data else CONTRAST), corpus)
     vocabulary = Vocabulary(corpus.training)
     words, lengths = vocabulary.number_words([sentence.words for sentence in corpus.training])
     tags = vocabulary.number_tags([sentence.tags for sentence in corpus.training])
@@ -76,9 +82,9 @@ def main(settings: Settings, run: Run) -> None:
             batches = drawn[lengths[drawn].argsort(stable=True)].view(-1, rows)
             for batch in batches[torch.randperm(len(batches))]:
                 steps = int(lengths[batch].max())
-                logits = network(words[:steps, batch], lengths[batch])
-                target = tags[:steps, batch].to(run.device)
-                yield cross_entropy(logits.flatten(0, 1), target.flatten())
+                parts = words[:steps, batch], lengths[batch], tags[:steps, batch]
+                *inputs, target = (to_device(part, run.device) for part in parts)
+                yield cross_entropy(network(*inputs).flatten(0, 1), target.flatten())
 
     def validate(model: Tagger) -> float:
         return 100 - f1_of(model, corpus.validation)
@@ -96,8 +102,8 @@ def main(settings: Settings, run: Run) -> None:
     for name, value in f1.items():
         run.say(f"  {name:12} {value:5.1f}")
     tagged = {
-        text: {name: slots_in(model, text) for name, model in models.items()}
-        for text in settings.sentence or ([] if settings.data else CONTRAST)
+        text: {name: slots_in(model, sentence) for name, model in models.items()}
+        for text, sentence in typed.items()
     }
     for text, answers in tagged.items():
         run.say(text)

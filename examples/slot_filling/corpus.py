@@ -9,6 +9,8 @@ from typing import NamedTuple
 from examples.common.errors import ExampleError
 
 TAG = re.compile(r"O|[BI]-.+")
+# Terminal colours, the NULs of fixed-width exports, and the byte-order marks of joined files.
+NOT_TEXT = re.compile(r"\x1b\[[\d;]*[mK]|[\0\ufeff]")
 
 
 class Sentence(NamedTuple):
@@ -24,11 +26,6 @@ class Corpus(NamedTuple):
 
 def read_corpus(folder: Path) -> Corpus:
     return Corpus(*(_read_split(folder / split) for split in ("train", "valid", "test")))
-
-
-def split_typed(text: str) -> list[str]:
-    """Cut a typed sentence into words as SNIPS does: most punctuation is only a space."""
-    return re.findall(r"\w+(?:[-:/]\w+)*|&", unicodedata.normalize("NFC", text))
 
 
 def _read_split(folder: Path) -> list[Sentence]:
@@ -57,7 +54,7 @@ def _read_split(folder: Path) -> list[Sentence]:
 def _lines(path: Path) -> list[tuple[int, list[str]]]:
     """The number and the tokens of each line that is not blank."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8")
     except FileNotFoundError as error:
         raise ExampleError(
             f"{path} is missing. --data takes the folder data/snips of "
@@ -65,5 +62,5 @@ def _lines(path: Path) -> list[tuple[int, list[str]]]:
         ) from error
     except UnicodeDecodeError as error:
         raise ExampleError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
-    lines = enumerate(unicodedata.normalize("NFC", text).split("\n"), start=1)
+    lines = enumerate(unicodedata.normalize("NFC", NOT_TEXT.sub("", text)).split("\n"), start=1)
     return [(number, line.split()) for number, line in lines if line.strip()]

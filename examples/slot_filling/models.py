@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
 
+from examples.common.devices import to_device
 from examples.slot_filling.spans import best_tags
 from examples.slot_filling.vocabulary import UNKNOWN, Vocabulary
 from tritonmem import LRUAMemory, MemoryAugmentedRNN
@@ -51,15 +52,17 @@ class Tagger(nn.Module):
         self.output = nn.Linear(SIZE, len(vocabulary.tags))
 
     def forward(self, words: Tensor, lengths: Tensor) -> Tensor:
-        """`[T,B]` and `[B]` → logits `[T,B,tags]`."""
-        words, lengths = (x.to(self.output.weight.device) for x in (words, lengths))
+        """`[T,B]` and `[B]` → logits `[T,B,tags]`, which mean nothing at padding."""
         if self.training:
             dropped = torch.rand(words.shape, device=words.device) < WORD_DROPOUT
             words = words.masked_fill(dropped, UNKNOWN)
         embedded = dropout(self.embedding(words), DROPOUT, self.training)
-        features = self.networks[0](embedded, lengths=lengths)[0]
+        # The networks check their lengths, which would wait for a GPU. They can do without, as
+        # padding comes last in both directions and so reaches no word.
+        stops = lengths if lengths.is_cpu else None
+        features = self.networks[0](embedded, lengths=stops)[0]
         if len(self.networks) == 2:
-            backward = self.networks[1](reverse_within_length(embedded, lengths), lengths=lengths)
+            backward = self.networks[1](reverse_within_length(embedded, lengths), lengths=stops)
             features = features + reverse_within_length(backward[0], lengths)
         return self.output(dropout(features.relu(), DROPOUT, self.training))
 
@@ -68,7 +71,8 @@ class Tagger(nn.Module):
         tags = []
         for start in range(0, len(sentences), 256):
             words, lengths = self.vocabulary.number_words(sentences[start : start + 256])
-            tags += best_tags(self(words, lengths).cpu(), lengths, self.vocabulary.tags)
+            logits = self(*(to_device(x, self.output.weight.device) for x in (words, lengths)))
+            tags += best_tags(logits.cpu(), lengths, self.vocabulary.tags)
         return tags
 
     # The vocabulary is saved with the weights, which mean nothing under another one.

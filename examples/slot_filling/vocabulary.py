@@ -13,7 +13,7 @@ UNKNOWN = 0
 NO_TAG = -100  # at padding; cross_entropy ignores it
 
 
-def _normalise(word: str) -> str:
+def normalise(word: str) -> str:
     """Small numbers stay apart, as a rating's 1 and 6 must; longer ones keep just their shape."""
     return re.sub(r"\d{2,}", lambda digits: "0" * len(digits[0]), word.casefold())
 
@@ -22,7 +22,7 @@ class Vocabulary:
     """A word seen only once counts as unknown, so that training meets unknown words too."""
 
     def __init__(self, sentences: list[Sentence]) -> None:
-        counts = Counter(_normalise(word) for sentence in sentences for word in sentence.words)
+        counts = Counter(normalise(word) for sentence in sentences for word in sentence.words)
         self.words = ["", *sorted(word for word, count in counts.items() if count > 1)]
         self.tags = sorted({tag for sentence in sentences for tag in sentence.tags})
         self._word_numbers = {word: number for number, word in enumerate(self.words)}
@@ -31,7 +31,7 @@ class Vocabulary:
     def number_words(self, sentences: list[list[str]]) -> tuple[Tensor, Tensor]:
         """Return the padded words `[T,B]` and their lengths `[B]`."""
         rows = [
-            torch.tensor([self._word_numbers.get(_normalise(word), UNKNOWN) for word in words])
+            torch.tensor([self._word_numbers.get(normalise(word), UNKNOWN) for word in words])
             for words in sentences
         ]
         return pad_sequence(rows), torch.tensor([len(row) for row in rows])

@@ -4,6 +4,7 @@ import importlib
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,8 @@ from PIL import Image, ImageDraw
 from typer.testing import CliRunner
 
 from examples.copy.tasks import TASKS
+
+STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture
@@ -50,7 +53,7 @@ def saved(tmp_path):
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Rendering takes most of the time of a tiny run."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args: None)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **kwargs: None)
 
 
 @pytest.fixture
@@ -84,3 +87,27 @@ def omniglot_zips(tmp_path_factory, omniglot_folders):
     for part in omniglot_folders.iterdir():
         shutil.make_archive(root / part.name, "zip", omniglot_folders, part.name)
     return root
+
+
+def write_drawings(root):
+    """The 40 characters of the stored Omniglot run. NumPy never changes RandomState's stream."""
+    random = np.random.RandomState(0)
+    for character in range(1, 41):
+        part = root / ("images_background" if character <= 20 else "images_evaluation")
+        part.mkdir(parents=True, exist_ok=True)
+        for drawer in (1, 2):
+            paper = np.kron(random.rand(7, 7) > 0.2, np.ones((15, 15), bool))
+            Image.fromarray(paper).save(part / f"{character:04d}_{drawer:02d}.png")
+
+
+@pytest.fixture
+def unpack(tmp_path, no_pictures):
+    """Put an example's stored run in `out`, and return the command that finds it and its data."""
+
+    def unpack(name):
+        shutil.unpack_archive(STORED / f"0.1.0-{name.replace('_', '-')}-run.zip", tmp_path / "out")
+        if name == "omniglot":
+            write_drawings(tmp_path / "drawings")
+        return f"{name} --out out --device cpu" + " --data drawings" * (name == "omniglot")
+
+    return unpack

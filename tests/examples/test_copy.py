@@ -105,7 +105,9 @@ def test_ngrams_predict_the_next_bit_and_the_optimum_counts_contexts():
 
 
 def test_the_ngram_optimum_costs_what_the_paper_reports():
-    cost = score(sequences.optimal_ngram_logits, TASKS["ngrams"], [(200,)], 2000)["cost_bits"]
+    cost = score(
+        sequences.optimal_ngram_logits, torch.device("cpu"), TASKS["ngrams"], [(200,)], 2000
+    )["cost_bits"]
     assert cost == pytest.approx(131.6, abs=3)
 
 
@@ -115,5 +117,5 @@ def test_scores_are_per_sequence_and_for_the_answer_only():
         logits[-1, :, :3] *= -1
         return logits
 
-    result = score(three_bits_wrong, TASKS["copy"], [(2,), (7,)], 130)
+    result = score(three_bits_wrong, torch.device("cpu"), TASKS["copy"], [(2,), (7,)], 130)
     assert result == pytest.approx({"wrong_bits": 3, "cost_bits": 3 * 20 / math.log(2)}, rel=1e-4)

@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from examples.common.errors import ExampleError
-from examples.slot_filling.corpus import Sentence, read_corpus, split_typed
+from examples.slot_filling.corpus import Sentence, read_corpus
 from examples.slot_filling.models import ModelName, Tagger
 from examples.slot_filling.spans import best_tags, span_f1
 from examples.slot_filling.travel import CONTRAST, travel_corpus
+from examples.slot_filling.typed import Splitter
 from examples.slot_filling.vocabulary import Vocabulary
 
 WORDS = "play  los clásicos \nadd 東京 to $my$ [list]\n" * 2
@@ -56,8 +57,35 @@ def test_a_saved_model_tags_a_typed_sentence(example, snips, no_pictures):
     assert "other words" in example("slot_filling --evaluate --data", other, fails=True)
 
 
-def test_typed_words_are_cut_as_in_snips():
-    assert split_typed("I'd like R&B, at 9:30.") == ["I", "d", "like", "R", "&", "B", "at", "9:30"]
+@pytest.mark.parametrize(
+    ("corpus", "typed", "words"),
+    [
+        ("rock & roll", "I'd like R&B, at 9:30.", "I d like R & B at 9:30"),
+        ("rock & roll r&b", "R&B, D&B & funk", "R&B D&B & funk"),
+        ("go", "मुझे पुणे जाना है।", "मुझे पुणे जाना है"),
+        ("है ।", "पुणे-मुंबई है।", "पुणे-मुंबई है ।"),
+        ("go", "กรุงเทพ சென்னை مُحَمَّد שָׁלוֹם", "กรุงเทพ சென்னை مُحَمَّد שָׁלוֹם"),
+        ("go", "\u200fمی\u200cخواهم", "می\u200cخواهم"),
+        ("go", "cla\u0301sicos", "clásicos"),
+        ("2 + 2 = ? $ ❤️", "3+4 = $5? ❤️ ☀️ !", "3 + 4 = $ 5 ? ❤️"),
+        ("c++ u.s. 10% $20 ...", "(C++), U.S., 25% $50...", "C++ U.S. 25% $50 ..."),
+        ("i'd 3.5", "I’d pay 4.25 at O'Hare.", "I'd pay 4.25 at O'Hare"),
+        ("i’d", "I’d", "I’d"),
+        ("john 's - x", "Mary's to-do", "Mary 's to - do"),
+    ],
+)
+def test_typed_text_is_cut_as_the_corpus_is(corpus, typed, words):
+    splitter = Splitter(corpus.split())
+    assert splitter.split(typed) == words.split()
+    assert splitter.split(corpus) == corpus.split()
+
+
+def test_a_typed_sentence_of_the_corpus_gets_its_slots(example, snips, no_pictures):
+    data = snips(lambda text: text.replace("東京", "पुणे").encode())
+    typed = PurePath("add पुणे to $my$ [list]")
+    flags = "slot_filling --model rnn --epochs 20 --batch-size 4 --data"
+    output = example(flags, data, "--sentence", typed)
+    assert "artist: पुणे, owner: $my$, playlist: [list]" in output
 
 
 @pytest.mark.parametrize(
@@ -68,8 +96,20 @@ def test_typed_words_are_cut_as_in_snips():
         lambda text: text.replace(" ", "\t").strip().encode(),
         lambda text: f"\n{text}\n \n".encode(),
         lambda text: unicodedata.normalize("NFD", text).encode(),
+        lambda text: b"".join(line.encode("utf-8-sig") for line in text.splitlines(True)),
+        lambda text: text.replace("\n", "\0\n").encode(),
+        lambda text: f"\x1b[32m{text}\x1b[0m".encode(),
     ],
-    ids=["clean", "windows", "tabs", "blank lines", "decomposed accents"],
+    ids=[
+        "clean",
+        "windows",
+        "tabs",
+        "blank lines",
+        "decomposed accents",
+        "joined",
+        "NUL",
+        "colours",
+    ],
 )
 def test_files_as_people_save_them(snips, encode):
     assert read_corpus(snips(encode)).test == SENTENCES

@@ -5,16 +5,11 @@ that they compress. Never make an archive again: add a new one for a new release
 """
 
 import json
-import shutil
-from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
 from torch.utils._pytree import tree_map_only
 
-STORED = Path(__file__).parents[1] / "stored"
 # What the release's own --resume gave.
 LOSSES = {
     "copy": {"ntm": [0.691992, 0.699439, 0.703302]},
@@ -31,30 +26,6 @@ LOSSES = {
         "mann": [1.585539, 1.600622, 1.579093],
     },
 }
-
-
-def write_drawings(root):
-    """The 40 characters of the stored Omniglot run. NumPy never changes RandomState's stream."""
-    random = np.random.RandomState(0)
-    for character in range(1, 41):
-        part = root / ("images_background" if character <= 20 else "images_evaluation")
-        part.mkdir(parents=True, exist_ok=True)
-        for drawer in (1, 2):
-            paper = np.kron(random.rand(7, 7) > 0.2, np.ones((15, 15), bool))
-            Image.fromarray(paper).save(part / f"{character:04d}_{drawer:02d}.png")
-
-
-@pytest.fixture
-def unpack(tmp_path, no_pictures):
-    """Put an example's stored run in `out`, and return the command that finds it and its data."""
-
-    def unpack(name):
-        shutil.unpack_archive(STORED / f"0.1.0-{name.replace('_', '-')}-run.zip", tmp_path / "out")
-        if name == "omniglot":
-            write_drawings(tmp_path / "drawings")
-        return f"{name} --out out --device cpu" + " --data drawings" * (name == "omniglot")
-
-    return unpack
 
 
 def test_the_stored_copy_run_evaluates(example, saved, unpack):

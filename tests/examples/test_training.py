@@ -1,9 +1,9 @@
-"""The shared loop and the run's folder, through the copy example."""
+"""The shared loop and the flags, through the copy example."""
 
 import os
-import signal
 import subprocess
 import sys
+from itertools import chain, repeat
 from pathlib import Path
 
 import pytest
@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 # 42 steps make rounds of 3.
 SMALL_COPY = "--sequences 84 --batch-size 2 --test-sequences 1 --backend reference"
 SMALL_COPY_SCRIPT = """
-import io, os, signal, sys, torch
+import os, signal, sys, torch
 from dataclasses import replace
 from examples.common.optimizer import Optimizer
 from examples.copy import __main__ as example
@@ -33,12 +33,12 @@ def step(self, step, steps):
     update(self, step, steps)
 Optimizer.step = step
 """
+# Like a kill, os._exit runs no clean-up. Unlike SIGKILL, Windows has it.
 KILL_WHILE_SAVING = """
 def save(checkpoint, file, save=torch.save):
     save(checkpoint, file)
     if checkpoint["step"] == 18:
-        file.truncate(1000)
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.fsync = lambda descriptor: (os.ftruncate(descriptor, 1000), os._exit(137))
 torch.save = save
 """
 NOTE_EACH_RANK = """
@@ -69,7 +69,7 @@ def assert_same_weights(first, second):
 
 @pytest.mark.parametrize(
     ("patch", "code"),
-    [(CTRL_C_IN_A_ROUND, 130), (KILL_WHILE_SAVING, -signal.SIGKILL)],
+    [(CTRL_C_IN_A_ROUND, 130), (KILL_WHILE_SAVING, 137)],
     ids=["ctrl-c", "kill"],
 )
 def test_resume_equals_an_unbroken_run(example, saved, short_copy, tmp_path, patch, code):
@@ -117,10 +117,28 @@ def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(
 
 
 def test_the_weights_with_the_best_validation_are_tested(example, saved, short_copy):
-    example(short_copy, "--sequences 6 --learning-rate 100 --out wrecked")
+    output = example(short_copy, "--sequences 6 --learning-rate 100 --out wrecked")
+    assert "ntm: testing the weights from after 0 of 6 training sequences" in output
     run = saved("wrecked")
     assert run.history[-1]["validation"] > 10 * run.history[0]["validation"]
     assert run.metrics["cost_bits"]["1"] == pytest.approx(8, abs=1)  # untrained: a bit per bit
+
+
+@pytest.mark.parametrize(("scores", "tested"), [([3, 1, 1, 2], 2), ([3, 2, 4, 1], 3)])
+def test_a_run_says_which_weights_it_tests(example, saved, short_copy, monkeypatch, scores, tested):
+    results = chain(scores, repeat(0))
+    monkeypatch.setattr(
+        "examples.copy.__main__.score", lambda *_: {"cost_bits": next(results), "wrong_bits": 0}
+    )
+    for flags in ("--sequences 6", "--evaluate"):
+        output = example(short_copy, flags, "--out out")
+        run = saved("out")
+        assert [entry["tested"] for entry in run.metrics["history"]] == [
+            index == tested for index in range(4)
+        ]
+        is_last = run.best["rnn.output.bias"].equal(run.model["rnn.output.bias"])
+        assert is_last == (tested == 3) == ("testing the weights" not in output)
+        assert is_last or "after 4 of 6 training sequences" in output
 
 
 def test_evaluate_repeats_the_figures_without_training(example, saved, short_copy, monkeypatch):
@@ -157,29 +175,6 @@ def test_a_reopened_run_must_be_the_same_run(example, short_copy):
     assert "a run of copy" in example("regression --out out --resume", fails=True)
 
 
-class MakesFolder:
-    def __reduce__(self):
-        return os.mkdir, ("unpickled",)
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda path: path.write_bytes(path.read_bytes()[:5000]),
-        lambda path: path.write_bytes(b""),
-        lambda path: torch.save({"model": MakesFolder()}, path),
-        lambda path: torch.save({"model": {}}, path),
-        Path.unlink,
-    ],
-    ids=["cut short", "empty", "code", "another model", "missing"],
-)
-def test_an_unusable_checkpoint_is_named(example, short_copy, tmp_path, damage):
-    example(short_copy, "--sequences 2 --out out")
-    damage(tmp_path / "out/checkpoint-ntm.pt")
-    assert "checkpoint-ntm.pt" in example("copy --evaluate --out out", fails=True)
-    assert not (tmp_path / "unpickled").exists()
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -189,6 +184,8 @@ def test_an_unusable_checkpoint_is_named(example, short_copy, tmp_path, damage):
         ("--learning-rate nan", "positive number"),
         ("--sequences 0", "--sequences"),
         ("--cuda-graphs --device cpu", "needs a GPU"),
+        ("--backend numba --device cuda", "numba runs on the CPU, and --device cuda"),
+        ("--backend numba --cuda-graphs", "numba runs on the CPU, and --cuda-graphs"),
         ("--model lstm --controller gru", "--controller"),
     ],
 )
