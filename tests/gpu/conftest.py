@@ -62,8 +62,9 @@ def launches(monkeypatch):
     """The arguments, by name, of every launch of a sequence kernel."""
     found, prepare = [], scan.prepare
 
-    def noting(kernel, programs, arguments):
-        launch = prepare(kernel, programs, arguments)
+    def noting(kernel, programs, *shares):
+        launch = prepare(kernel, programs, *shares)
+        arguments = {name: x for share in shares for name, x in share.by_name.items()}
         return lambda t: (found.append({"kernel": kernel.fn.__name__, **arguments}), launch(t))
 
     monkeypatch.setattr(scan, "prepare", noting)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from tritonmem_kernels import contract
 from tritonmem_kernels.gpu.interface import Fields
-from tritonmem_kernels.gpu.phases import STAGE, Phase
+from tritonmem_kernels.gpu.phases import Stages
+from tritonmem_kernels.gpu.runtime.launch import Arguments
 from tritonmem_kernels.gpu.runtime.tiling import ceil_div, contiguous, memory_grid
 from tritonmem_kernels.gpu.step import Buffers
 
@@ -39,17 +40,18 @@ def empty_record(
 
 
 class Run:
-    """A memory's run one way. A subclass names its device function and fills in `own`.
+    """A memory's run one way. A memory sets `on_spans`, `own`, and these `device_functions`:
 
-    `stage(STAGE, held, step, flow, own, span, FIELDS, TILING)` runs one stage, and returns `held`.
+    MEMORY_STAGE(STAGE, held, step, flow, own, span, FIELDS, TILING) -> held    runs one stage
+    WRITE(memory, step, tile, FIELDS, TILING) -> memory    backward only: redoes a step's write
     """
 
-    stage: ClassVar[Any]
-    # For each stage: whether it works on spans of slots, and not on the interface's columns.
-    on_spans: ClassVar[tuple[bool, ...]]
+    device_functions: ClassVar[dict[str, Any]]
+    on_spans: ClassVar[tuple[bool, ...]]  # as in `Stages`
     own: tuple
     between: Tensor
     partial: Tensor
+    one_way: dict[str, Any]  # the arguments that only this direction's kernel has
 
     def __init__(
         self,
@@ -66,30 +68,28 @@ class Run:
         self.grid = memory_grid(contents, self.record.weights.shape[2])
         self.segment_length = contract.segment_length(len(interface))
 
-    def phases(self) -> list[Phase]:
-        parts = self.grid.parts
-        column_blocks = ceil_div(self.partial.shape[2], self.grid.tiling.column_block)
-        return [
-            Phase(STAGE.value, stage, parts if spans else column_blocks, parts == 1 or not spans)
-            for stage, spans in enumerate(self.on_spans)
-        ]
+    def stages(self) -> Stages:
+        tiling = self.grid.tiling
+        column_blocks = ceil_div(self.partial.shape[2], tiling.column_block)
+        return Stages(self.on_spans, self.grid.parts, column_blocks, tiling.warps, tiling.registers)
 
-    def arguments(self, whole: bool) -> dict[str, Any]:
+    def arguments(self, whole: bool) -> Arguments:
         """The memory's share of a sequence kernel's."""
         tiling, contents = self.grid.tiling, (self.initial, self.between)
-        return {
+        if whole and tiling.span_slots == tiling.tile_slots:
+            tiling = tiling._replace(resident=True)
+        step_stride, row_stride, _ = self.reads.stride()
+        variables = {
             "buffers": Buffers(
                 self.interface, self.modes, *self.record, *contents, self.partial, self.own
             ),
             "segment_length": self.segment_length,
             "reads_ptr": self.reads,
-            "step_stride": self.reads.stride(0),
-            "row_stride": self.reads.stride(1),
-            "SLOTS": self.grid.slots,
-            "FIELDS": self.fields,
-            "TILING": tiling._replace(resident=whole and tiling.span_slots == tiling.tile_slots),
-            "MEMORY_STAGE": self.stage,
+            "step_stride": step_stride,
+            "row_stride": row_stride,
         }
+        constants = {"SLOTS": self.grid.slots, "FIELDS": self.fields, "TILING": tiling}
+        return Arguments(variables | self.one_way, constants | self.device_functions)
 
 
 class ForwardRun(Run):
@@ -111,18 +111,11 @@ class ForwardRun(Run):
         self.given = contiguous(*state[1:])
         self.final = [tensor.new_empty(tensor.shape) for tensor in state]
         self.between, self.partial = self.final[0], self.grid.partial_sums(reads.shape[2])
-
-    def arguments(self, whole: bool) -> dict[str, Any]:
-        return super().arguments(whole) | {"kept_steps": len(self.record.controls)}
+        self.one_way = {"kept_steps": len(self.record.controls)}
 
 
 class BackwardRun(Run):
-    """The state's gradient is updated in place in `grad_state`.
-
-    `write(memory, step, tile, FIELDS, TILING)` is the device function that redoes a step's write.
-    """
-
-    write: ClassVar[Any]
+    """The state's gradient is updated in place in `grad_state`."""
 
     def __init__(
         self,
@@ -136,7 +129,7 @@ class BackwardRun(Run):
         grad_interface: Tensor,
     ) -> None:
         super().__init__(fields, state[0], interface, modes, record, grad_reads)
-        self.grad_final, self.grad_interface = contiguous(*grad_final), grad_interface
+        self.grad_final = contiguous(*grad_final)
         self.grad_state = [  # a copy that was made anyway may be overwritten
             dense.new_empty(dense.shape) if dense is given else dense
             for dense, given in zip(self.grad_final, grad_final, strict=True)
@@ -144,11 +137,8 @@ class BackwardRun(Run):
         replayed_steps = min(self.segment_length, len(interface)) - 1
         self.between = interface.new_empty(replayed_steps, *state[0].shape)
         self.partial = self.grid.partial_sums(fields.size)
-
-    def arguments(self, whole: bool) -> dict[str, Any]:
-        return super().arguments(whole) | {
-            "grad_interface_ptr": self.grad_interface,
+        self.one_way = {
+            "grad_interface_ptr": grad_interface,
             "grad_final_ptr": self.grad_final[0],
             "grad_state_ptr": self.grad_state[0],
-            "WRITE": self.write,
         }

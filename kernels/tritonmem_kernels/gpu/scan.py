@@ -9,11 +9,10 @@ from torch import Tensor
 from tritonmem_kernels import loop
 from tritonmem_kernels.contract import Product
 from tritonmem_kernels.gpu.forms import Form, choose_form
-from tritonmem_kernels.gpu.phases import INTERFACE, STAGE, Phase, Sizes, controller_phases, join
+from tritonmem_kernels.gpu.phases import INTERFACE, Group, Plan, Sizes, schedule
 from tritonmem_kernels.gpu.run import BackwardRun, ForwardRun, Run
-from tritonmem_kernels.gpu.runtime.launch import Launch, Programs, prepare
-from tritonmem_kernels.gpu.runtime.tiling import FEW_WARPS, MAX_REGISTERS
-from tritonmem_kernels.gpu.sequence import Plan, backward_kernel, forward_kernel
+from tritonmem_kernels.gpu.runtime.launch import Arguments, Launch, Programs, prepare
+from tritonmem_kernels.gpu.sequence import backward_kernel, forward_kernel
 
 
 def new_empty(like: Tensor, shape: Sequence[int]) -> Tensor:
@@ -48,27 +47,20 @@ def backward(
 def _run(kernel: Any, controller: Any, gradients: Any, memory: Any) -> None:
     like, back = (controller or memory).interface, kernel is backward_kernel
     steps, rows, _ = like.shape
-    form = _form(rows, controller, memory)
-    stages, remembering = (memory.phases(), memory.arguments(form.whole)) if memory else ([], {})
-    control, controlling = _control(controller, gradients, form) if controller else ([], {})
+    form, sizes = _form(rows, controller, memory), controller and _sizes(controller)
+    controlling = controller and _controller_arguments(controller, gradients, sizes)
+    remembering = memory and memory.arguments(form.whole)
 
-    def launch_of(phases: list[Phase]) -> Launch:
-        kinds, numbers, programs, _ = zip(*phases, strict=True)
-        if programs == (0,):
-            return _cublas_product(phases[0], controller, gradients)
-        # What a launch does not use is left out, so that other models can share its kernel.
-        arguments = {"steps": steps} | (controlling if set(kinds) != {STAGE.value} else {})
-        warps, registers = FEW_WARPS, MAX_REGISTERS
-        if STAGE.value in kinds:
-            arguments |= remembering
-            warps, registers = memory.grid.tiling.warps, memory.grid.tiling.registers
-        arguments["PLAN"] = Plan(kinds, numbers, form.whole, 32 * warps)
-        parts = programs[0] if len(phases) == 1 else 1
-        return prepare(kernel, Programs(rows, parts, warps, registers), arguments)
+    def launch_of(group: Group) -> Launch:
+        if not group.programs:
+            return _cublas_product(group.plan, controller, gradients)
+        shares = [controlling] * group.controls + [remembering] * group.remembers
+        programs = Programs(rows, group.programs, group.warps, group.registers)
+        return prepare(kernel, programs, Arguments({"steps": steps}, {"PLAN": group.plan}), *shares)
 
     order = range(steps)[::-1] if back else range(steps)
     with torch.cuda.device_of(like):
-        launches = [*map(launch_of, join(stages + control[::-1] if back else control + stages))]
+        launches = [*map(launch_of, schedule(sizes, memory and memory.stages(), form, back))]
         for t in order[:1] if form.whole else order:
             for launch_step in launches:
                 launch_step(t)
@@ -82,38 +74,15 @@ def _form(rows: int, controller: loop.Controller | None, memory: Run | None) -> 
     return choose_form(rows, parts, layer_weights, controller.interface_weight.numel())
 
 
-def _control(
-    controller: loop.Controller, gradients: loop.Gradients | None, form: Form
-) -> tuple[list[Phase], dict[str, Any]]:
-    """The controller's phases forward, and its share of a sequence kernel's arguments."""
-    layers, masks = tuple(controller.layers), tuple(controller.masks)
-    sizes = Sizes(
-        cell=controller.cell,
-        layers=len(layers),
-        hidden=controller.hidden_size,
-        reads=controller.read_size,
-        state=layers[0].carried.shape[2] - controller.read_size,
-        recurrent=controller.hidden_columns,
-        gates=layers[0].gates.shape[2],
-        interface=controller.interface.shape[2],
-    )
-    arguments = {
-        "controller": (layers, masks, controller.interface, controller.interface_weight),
-        "gradients": gradients and (tuple(gradients.layers), gradients.interface),
-        "SIZES": sizes,
-    }
-    return controller_phases(sizes, [len(mask) > 0 for mask in masks], form), arguments
-
-
 def _cublas_product(
-    phase: Phase, controller: loop.Controller, gradients: loop.Gradients | None
+    plan: Plan, controller: loop.Controller, gradients: loop.Gradients | None
 ) -> Launch:
-    buffers = gradients or controller
-    layer = buffers.layers[phase.number]
-    if phase.kind == INTERFACE.value:
+    buffers, (kind,), (depth,) = gradients or controller, plan.kinds, plan.numbers
+    layer = buffers.layers[depth]
+    if kind == INTERFACE.value:
         x, out, weight = layer.output, buffers.interface, buffers.interface_weight
     else:
-        below = controller.hidden_size if phase.number else controller.read_size
+        below = controller.hidden_size if depth else controller.read_size
         x, out, weight = (
             layer.seen[..., : below + controller.hidden_columns],
             layer.gates,
@@ -123,3 +92,30 @@ def _cublas_product(
         x, out = out, x
     xs, outs = x.unbind(), out.unbind()
     return lambda t: outs[t].addmm_(xs[t], weight)
+
+
+def _sizes(controller: loop.Controller) -> Sizes:
+    first = controller.layers[0]
+    return Sizes(
+        cell=controller.cell,
+        layers=len(controller.layers),
+        hidden=controller.hidden_size,
+        reads=controller.read_size,
+        state=first.carried.shape[2] - controller.read_size,
+        recurrent=controller.hidden_columns,
+        gates=first.gates.shape[2],
+        interface=controller.interface.shape[2],
+        masked=tuple(mask.shape[0] > 0 for mask in controller.masks),
+    )
+
+
+def _controller_arguments(
+    controller: loop.Controller, gradients: loop.Gradients | None, sizes: Sizes
+) -> Arguments:
+    interface = controller.interface, controller.interface_weight
+    variables: dict[str, Any] = {
+        "controller": (tuple(controller.layers), tuple(controller.masks), *interface)
+    }
+    if gradients:
+        variables["gradients"] = tuple(gradients.layers), gradients.interface
+    return Arguments(variables, {"SIZES": sizes})

@@ -1,10 +1,9 @@
 """The two kernels that run every model: some phases of one step, or all phases of all steps.
 
 They are given whole buffers and the step's number, never a slice for the step: slices cost host
-time, and their changing alignment would compile new kernels.
+time, and their changing alignment would compile new kernels. The arguments of a controller or
+memory that has no phase in the launch are None, so that other models can share its binary.
 """
-
-from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -41,15 +40,6 @@ sequence_kernel = triton.jit(
         "row_stride",
     ]
 )
-
-
-class Plan(NamedTuple):
-    """What one launch runs. The arguments of a controller or memory that it leaves out are None."""
-
-    kinds: tuple[int, ...]  # of its phases
-    numbers: tuple[int, ...]
-    whole: bool  # every step from `start` on, or that one alone
-    threads: int
 
 
 @sequence_kernel

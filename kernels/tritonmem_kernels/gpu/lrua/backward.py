@@ -4,7 +4,7 @@ It loads the memory twice, and loads and stores its gradient once. Each program 
 of the controls' gradient in a partial sum laid out like the interface.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import triton
 import triton.language as tl
@@ -165,7 +165,7 @@ def backward_stage(
 
 
 class Backward(BackwardRun):
-    stage, write = backward_stage, write_tile
+    device_functions: ClassVar = {"MEMORY_STAGE": backward_stage, "WRITE": write_tile}
     on_spans = True, True, False
 
     def __init__(self, settings: LRUASettings, *arguments: Any) -> None:

@@ -1,6 +1,6 @@
 """LRUA's step forward, in four stages. It loads the memory twice and stores it once."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import triton
@@ -162,7 +162,7 @@ def allocate_record(settings: LRUASettings, interface: Tensor, keep: bool) -> li
 
 
 class Forward(ForwardRun):
-    stage = forward_stage
+    device_functions: ClassVar = {"MEMORY_STAGE": forward_stage}
     on_spans = True, True, True, False
 
     def __init__(self, settings: LRUASettings, *arguments: Any) -> None:

@@ -1,5 +1,7 @@
 """What LRUA's steps forward and back both compute. The record's weights are the read weights."""
 
+import functools
+
 import triton
 import triton.language as tl
 
@@ -10,6 +12,7 @@ from tritonmem_kernels.gpu.runtime.access import Tile, load_scalars, zero_scalar
 from tritonmem_kernels.gpu.step import Step, after_reset
 
 
+@functools.cache
 def fields(settings: LRUASettings) -> Fields:
     heads, keys = settings.heads, settings.heads * settings.width
     values, strength = keys * settings.separate_values, heads * settings.key_strength

@@ -1,6 +1,6 @@
 """The NTM's step forward, in five stages. It loads the memory twice and stores it once."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import triton
 import triton.language as tl
@@ -149,7 +149,7 @@ def allocate_record(settings: NTMSettings, interface: Tensor, keep: bool) -> lis
 
 
 class Forward(ForwardRun):
-    stage = forward_stage
+    device_functions: ClassVar = {"MEMORY_STAGE": forward_stage}
     on_spans = False, True, True, True, False
 
     def __init__(self, settings: NTMSettings, *arguments: Any) -> None:

@@ -1,5 +1,6 @@
 """What the NTM's steps forward and back both compute. Weights hold the read heads first."""
 
+import functools
 from typing import NamedTuple
 
 import triton
@@ -24,6 +25,7 @@ from tritonmem_kernels.gpu.step import Step, after_reset
 INITIAL_CONTENTS = tl.constexpr(contract.NTM_INITIAL_CONTENTS)
 
 
+@functools.cache
 def fields(settings: contract.NTMSettings) -> Fields:
     _, width, readers, writers, shift_range = settings
     heads, taps, vectors = readers + writers, 2 * shift_range + 1, writers * width

@@ -4,11 +4,10 @@
 small kernel runs. A prepared launch does that once for a kernel, and then calls what was compiled.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 from triton import knobs
 from triton.runtime import driver
 
@@ -39,33 +38,45 @@ def launch(kernel: Any, programs: Programs, *arguments: object, **constants: obj
     kernel[programs.rows, programs.parts](*arguments, **constants, **programs.options())
 
 
+class Arguments:
+    """Some of a kernel's arguments by name, and all that Triton's choice of a binary depends on.
+
+    The kernel must specialise on no integer's value, and a tensor's dtype must never change.
+    """
+
+    def __init__(self, variables: dict[str, Any], constants: dict[str, Any]) -> None:
+        self.by_name = variables | constants
+        self.key = *constants.values(), _specialisation(variables.values())
+
+
+def _specialisation(arguments: Iterable[Any]) -> tuple:
+    return tuple(
+        [
+            _specialisation(x)
+            if isinstance(x, tuple)
+            else (type(x), x >= 2**31)
+            if isinstance(x, (int, float))
+            else x.data_ptr() % ALIGNMENT == 0
+            for x in arguments
+        ]
+    )
+
+
 @explains_failure
-def prepare(kernel: Any, programs: Programs, arguments: dict[str, Any]) -> Launch:
+def prepare(kernel: Any, programs: Programs, *shares: Arguments) -> Launch:
     """Return a function that launches `kernel`, given its first argument.
 
-    `arguments` are the others by name, with constants in capitals; any left out are None. The
-    kernel must specialise on no integer's value.
+    The `shares` hold the others, and any that they leave out is None.
     """
-    names, grid = kernel.arg_names[1:], (programs.rows, programs.parts, 1)
-    rest = [*map(arguments.get, names)]
+    by_name: dict[str, Any] = {}
+    for share in shares:
+        by_name |= share.by_name
+    rest, grid = [*map(by_name.get, kernel.arg_names[1:])], (programs.rows, programs.parts, 1)
     if knobs.runtime.interpret:
         return lambda first: kernel[grid](first, *rest)
     device = driver.active.get_current_device()
-    constants = [x for name, x in zip(names, rest, strict=True) if name.isupper()]
-    variables = _specialisation(rest[: len(rest) - len(constants)])
-    key = kernel.fn, device, programs.warps, programs.registers, *constants, *variables
-    if key not in _compiled:
-        _compiled[key] = kernel.warmup(0, *rest, grid=grid, **programs.options())
-    run, stream = _compiled[key][grid], driver.active.get_current_stream(device)
+    key = kernel.fn, device, programs.warps, programs.registers, *[x.key for x in shares]
+    if (compiled := _compiled.get(key)) is None:
+        compiled = _compiled[key] = kernel.warmup(0, *rest, grid=grid, **programs.options())
+    run, stream = compiled[grid], driver.active.get_current_stream(device)
     return lambda first: run(first, *rest, stream=stream)
-
-
-def _specialisation(arguments: Iterable[Any]) -> Iterator[object]:
-    """All that Triton's choice of a compiled kernel depends on."""
-    for x in arguments:
-        if isinstance(x, Tensor):
-            yield x.dtype, x.data_ptr() % ALIGNMENT == 0
-        elif isinstance(x, tuple):
-            yield tuple(_specialisation(x))
-        else:
-            yield type(x), isinstance(x, int) and x >= 2**31

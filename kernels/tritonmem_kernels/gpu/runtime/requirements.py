@@ -17,7 +17,7 @@ from triton import knobs
 LEAST_CAPABILITY = (8, 0)
 WAY_OUT = 'backend="reference" runs on plain PyTorch instead.'
 
-Arguments = ParamSpec("Arguments")
+Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
@@ -38,9 +38,9 @@ def missing_requirement() -> str | None:
     return None
 
 
-def explains_failure(launch: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def explains_failure(launch: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     @functools.wraps(launch)
-    def explained(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+    def explained(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
         try:
             return launch(*arguments, **options)
         except Exception as error:
