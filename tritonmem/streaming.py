@@ -22,6 +22,7 @@ from tritonmem.scan.arguments import Layout
 from tritonmem.state import RNNState
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_MOST_KEPT_BYTES = 2**17  # in one of a plan's buffers
 
 
 def step(
@@ -74,7 +75,10 @@ def step(
     if plan is None or [x.shape for x in tensors] != plan.shapes:
         return None
     result, new = input.new_empty(sizes[0], sizes[2]), [*map(torch.empty_like, old)]
-    plan.launch([*tensors, result, *new])
+    tensors += result, *new
+    for shape in plan.large_buffers:
+        tensors.append(load_kernels("numba").scan.new_empty(input, shape))
+    plan.launch(tensors)
     layers = [
         tuple(new[first + i * count : first + (i + 1) * count])
         for i in range(controller.num_layers)
@@ -95,6 +99,7 @@ class _Plan(NamedTuple):
     shapes: list[torch.Size]
     launch: Any
     buffers: list[Tensor]  # which the launch writes to, so each thread has its own plan
+    large_buffers: list[torch.Size]  # those that each call brings, so that no plan holds much
 
 
 @functools.lru_cache(maxsize=16)
@@ -128,17 +133,20 @@ def _plan(
     state = [rows(*shape) for shape in memory_shapes.values()]
     count = layout.num_layers * layout.states_per_layer
     old, new = ([rows(hidden_size) for _ in range(count)] for _ in range(2))
-    reset = [input.new_empty(batch, dtype=torch.int8)] * resets
+    reset = input.new_empty(batch * resets, dtype=torch.int8)
 
     module = kind.kernels(kernels)
     record = module.allocate_record(settings, interface, False)
-    modes = reset[0][None] if resets else None
+    modes = input.new_empty(1, batch, dtype=torch.int8)
     run = module.Forward(settings, state, interface, modes, record, False, new_reads)
     matrices, biases = ([x for x in weights if x.dim() == rank] for rank in (2, 1))
     linears, states = list(zip(matrices, biases, strict=True)), list(zip(old, new, strict=True))
     model = streaming.Model(
-        layout.cell, hidden_size, linears, input, reads, states, layout.states_per_layer, output
+        layout.cell, hidden_size, linears, input, reset, reads, states, layout.states_per_layer, output
     )
-    given = [input, *weights, reads, *state, *old, *reset]
-    launch = streaming.prepare(model, run, [*given, output, new_reads, *run.final, *new])
-    return _Plan([x.shape for x in given], launch, [interface, *record])
+    given = [input, *weights, reads, *state, *old, *[reset] * resets]
+    floats = [interface, *(x for x in record if x.is_floating_point())]
+    large = [x for x in floats if x.nbytes > _MOST_KEPT_BYTES]
+    kept = [x for x in (interface, modes, *record) if not any(x is other for other in large)]
+    launch = streaming.prepare(model, run, [*given, output, new_reads, *run.final, *new, *large])
+    return _Plan([x.shape for x in given], launch, kept, [x.shape for x in large])

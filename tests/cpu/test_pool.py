@@ -1,8 +1,15 @@
-"""The recycling of large buffers."""
+"""The recycling of large buffers, which a user must never notice."""
+
+import gc
+import io
+import sys
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
+from tests.support.models import both_memories, make_memory
+from tritonmem import MemoryAugmentedRNN, functional
 from tritonmem_kernels.cpu.runtime import pool
 
 LIKE = torch.empty(0)
@@ -10,30 +17,96 @@ SHAPE = (3, pool.SMALLEST_POOLED)
 
 
 @pytest.fixture(autouse=True)
-def idle(monkeypatch):
-    monkeypatch.setattr(pool, "_idle", {})
-    return pool._idle
+def kept(monkeypatch):
+    monkeypatch.setattr(pool, "_kept", {})
+    return pool._kept
 
 
-def test_a_buffer_is_reused_only_once_its_last_view_is_gone():
+def is_pooled(tensor):
+    return any(x.storage is tensor.untyped_storage() for x in pool._kept.values())
+
+
+@pytest.mark.parametrize(
+    "hold", [lambda x: x.detach()[1], torch.Tensor.untyped_storage, torch.from_dlpack]
+)
+def test_a_buffer_is_reused_only_once_nothing_refers_to_it(hold):
     first = pool.new_empty(LIKE, SHAPE)
-    address, view = first.data_ptr(), first.detach()[1]
+    address, held = first.data_ptr(), hold(first)
     del first
     second = pool.new_empty(LIKE, SHAPE)
     assert second.data_ptr() != address
-    del view
+    del held
     assert pool.new_empty(LIKE, SHAPE).data_ptr() == address
 
 
+@pytest.mark.parametrize(
+    "change",
+    [torch.Tensor.share_memory_, torch.Tensor.numpy, lambda x: x.untyped_storage().resize_(0)],
+)
+def test_a_storage_that_a_user_changed_is_not_lent_again(change):
+    change(pool.new_empty(LIKE, SHAPE))
+    (changed,) = pool._kept.values()
+    assert pool.new_empty(LIKE, SHAPE).untyped_storage() is not changed.storage
+
+
 def test_a_buffer_is_contiguous_and_starts_on_a_cache_line():
-    buffer = pool.new_empty(LIKE, SHAPE)
+    buffer = pool.new_buffer(LIKE, SHAPE)
     assert buffer.shape == SHAPE
     assert buffer.is_contiguous()
     assert buffer.data_ptr() % 64 == 0
 
 
-def test_idle_buffers_are_capped(idle, monkeypatch):
+def test_a_buffer_serves_a_sequence_of_another_length():
+    address = pool.new_buffer(LIKE, (30, 5000)).data_ptr()
+    assert pool.new_buffer(LIKE, (40, 5000)).data_ptr() == address
+
+
+def test_the_pool_is_capped_and_results_that_are_kept_do_not_fill_it(kept, monkeypatch):
     monkeypatch.setattr(pool, "MOST_KEPT", 10 * pool.SMALLEST_POOLED)
-    buffers = [pool.new_empty(LIKE, SHAPE) for _ in range(5)]
-    del buffers
-    assert 0 < sum(map(len, idle.values())) <= pool.MOST_KEPT
+    monkeypatch.setattr(pool, "LONGEST_LOAN", 5)
+    results = [pool.new_empty(LIKE, SHAPE) for _ in range(7)]
+    assert [is_pooled(x) for x in results] == [False, True, True, False, False, False, True]
+    del results
+    assert is_pooled(pool.new_empty(LIKE, (5, pool.SMALLEST_POOLED)))
+    assert sum(x.size for x in kept.values()) <= pool.MOST_KEPT
+
+
+def test_freeing_a_result_runs_no_python_that_could_swallow_an_interrupt():
+    result, calls = pool.new_empty(LIKE, SHAPE), []
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+    del result
+    sys.setprofile(None)
+    assert not calls
+
+
+def large_results(kind):
+    """What a model, its backward pass and a function give back, all past the pool's threshold."""
+    rnn = MemoryAugmentedRNN(300, 60, memory=make_memory(kind, 1100, 33))
+    input, start = torch.randn(120, 2, 300, requires_grad=True), rnn.initial_state(2)
+    contents = start.memory.contents.requires_grad_()
+    output, state = rnn(input, start)
+    grads = torch.autograd.grad(output.sum(), [input, contents, rnn.controller.weight_ih_l0])
+    with torch.no_grad():
+        streamed = rnn.step(input[0], state)[1].memory.contents
+        weights = functional.sharpen(torch.rand(2, 3, 11_000), torch.ones(2, 3))
+    return tree_leaves([state.detach().memory.contents, grads, streamed, weights])
+
+
+@both_memories
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+def test_results_grow_like_any_tensor(kind):
+    for result in large_results(kind):
+        before = result.flatten().clone()
+        assert len(before) >= pool.SMALLEST_POOLED
+        assert result.resize_(2 * len(before))[: len(before)].equal(before)
+    for result in large_results(kind):
+        assert torch.ones(2**20, out=result).sum() == 2**20
+
+
+@both_memories
+def test_a_saved_result_holds_its_own_numbers_only(kind):
+    for result in large_results(kind):
+        file = io.BytesIO()
+        torch.save(result, file)
+        assert file.tell() < result.nbytes + 2000

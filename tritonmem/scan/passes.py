@@ -107,7 +107,7 @@ def _parameter_gradients(
 
     def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
         """For a linear layer that took `x [T,B,·]`. It is filled at the end."""
-        result = kernels.scan.new_empty(grad, (grad.shape[1], x.shape[2]))
+        result = grad.new_empty(grad.shape[1], x.shape[2])
         products.append(Product(result, grad.t(), _rows(x)))
         return result
 
@@ -131,7 +131,7 @@ def _parameter_gradients(
     output = linear_gradients(needed.output, grad_output, features)
     grad_input = None
     if needed.input:
-        grad_input = kernels.scan.new_empty(input, input.shape)
+        grad_input = input.new_empty(input.shape)
         weight = tape.weights[0][0][:, : tape.input_size]
         products.append(Product(_rows(grad_input), _rows(gradients.layers[0].gates), weight))
     if products:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tritonmem_kernels.contract import RESET, RUN, segment_length
 from tritonmem_kernels.cpu.runtime.jit import Array, device, inlined
-from tritonmem_kernels.cpu.runtime.pool import new_empty
+from tritonmem_kernels.cpu.runtime.pool import new_buffer, new_empty
 from tritonmem_kernels.cpu.simd.tiles import copy_tile, count_tiles, fill_tile, load_tiles
 from tritonmem_kernels.cpu.simd.vector import LANES, counting_from, where
 
@@ -40,10 +40,10 @@ def allocate(
     checkpoints = (steps - 1) // segment_length(steps) if keep else 0
     return [
         interface.new_empty((steps, batch, choices), dtype=torch.int64),
-        new_empty(interface, (kept, batch, size)),
-        new_empty(interface, (kept + 2, batch, heads, slots)),
+        new_buffer(interface, (kept, batch, size)),
+        new_buffer(interface, (kept + 2, batch, heads, slots)),
         # One axis for all, as `torch.compile` recompiles when a size leaves 1.
-        new_empty(interface, (checkpoints * batch * count_tiles(slots), width, LANES)),
+        new_buffer(interface, (checkpoints * batch * count_tiles(slots), width, LANES)),
     ]
 
 

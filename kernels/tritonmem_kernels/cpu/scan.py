@@ -11,7 +11,7 @@ from tritonmem_kernels.cpu.formulas.cell import cell, cell_backward
 from tritonmem_kernels.cpu.product import MULTIPLY_ADDS_PER_WORK, multiply, pack, product
 from tritonmem_kernels.cpu.runtime.jit import Array, device, inlined
 from tritonmem_kernels.cpu.runtime.launch import Kernel
-from tritonmem_kernels.cpu.runtime.pool import new_empty
+from tritonmem_kernels.cpu.runtime.pool import new_buffer as new_empty
 from tritonmem_kernels.cpu.simd.access import load, store
 from tritonmem_kernels.cpu.simd.vector import LANES, where
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from tritonmem_kernels.contract import GRU, RESET
+from tritonmem_kernels.contract import GRU, RESET, RUN
 from tritonmem_kernels.cpu.formulas.cell import cell
 from tritonmem_kernels.cpu.product import add_linear
-from tritonmem_kernels.cpu.run import ForwardRun, mode_at
+from tritonmem_kernels.cpu.run import ForwardRun
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array, device
 from tritonmem_kernels.cpu.runtime.launch import Kernel, PreparedLaunch
@@ -25,6 +25,7 @@ class Model(NamedTuple):
     hidden_size: int
     linears: list[tuple[Array, Array]]  # each layer's one or two, the interface, the output
     input: Array  # [B,input_size]
+    reset: Array  # [B] booleans as bytes, of which any but 0 is true; or empty
     reads: Array  # [B,R,W], the previous step's
     states: list[tuple[Array, Array]]  # the old and the new h and c of each layer, then padding
     states_per_layer: int
@@ -65,7 +66,8 @@ def _kernel(step: Callable) -> Kernel:
     def stream(
         b: int, model: Model, memory: Any, x: Array, features: Array, scratch: Array
     ) -> None:
-        reset, (_, heads, width) = mode_at(memory.run, 0, b) == RESET, model.reads.shape
+        reset, (_, heads, width) = len(model.reset) > 0 and model.reset[b] != 0, model.reads.shape
+        memory.run.modes[0, b] = RESET if reset else RUN
         inputs, last = model.input.shape[1], len(model.linears) - 1
         copy(x[:inputs], model.input[b])
         reads = matrix(x, inputs, heads, width)

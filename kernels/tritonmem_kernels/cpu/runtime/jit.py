@@ -1,14 +1,25 @@
 """Compiling kernels with Numba, and keeping them on disk."""
 
+import contextlib
 import hashlib
-from collections.abc import Callable
+import pickle
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeAlias
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
+
+if numba.config.DISABLE_JIT:
+    raise RuntimeError(
+        "backend 'numba' cannot run with NUMBA_DISABLE_JIT set, as its kernels exist only "
+        "compiled: unset it, or use backend='reference'"
+    )
 
 # Inside a kernel. Arrays are float32 unless said otherwise; a vector is `vector.LANES` numbers.
 Array: TypeAlias = Any
@@ -39,9 +50,39 @@ def compile_cached(
     digest = hashlib.sha256(identity.encode()).hexdigest()
     function = FunctionType(template.__code__, {**template.__globals__, **names})
     function.__qualname__ = function.__name__ = f"{name}_{digest[:16]}"
+    with _interrupt_deferred():
+        try:
+            return _through_cache(decorator, function)
+        except (OSError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "cannot cache" not in str(error):
+                raise
+            return decorator(cache=False)(function)  # no folder is writable, or the disk is full
+
+
+def _through_cache(decorator: Callable[..., Callable], function: FunctionType) -> Any:
     try:
         return decorator(cache=True)(function)
-    except RuntimeError as error:
-        if "cannot cache" not in str(error):
-            raise
-        return decorator(cache=False)(function)  # no folder is writable
+    except (EOFError, pickle.UnpicklingError):  # a file that a crash cut short
+        FunctionCache(function).flush()
+        return decorator(cache=True)(function)
+
+
+@contextlib.contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Hold a first Ctrl-C until the block ends. LLVM's callbacks into Python would swallow it."""
+    handler, held = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def hold(*arguments: Any) -> None:
+        signal.signal(signal.SIGINT, handler)
+        held.append(arguments)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])

@@ -14,7 +14,7 @@ from numba import types
 from tritonmem_kernels.cpu.runtime import threads
 from tritonmem_kernels.cpu.runtime.arguments import describe, flatten, unflatten
 from tritonmem_kernels.cpu.runtime.jit import OPTIONS, compile_cached, device
-from tritonmem_kernels.cpu.runtime.pool import new_empty
+from tritonmem_kernels.cpu.runtime.pool import allocate
 
 # Touching fresh pages costs more than a pass over a memory, so scratch up to this size is kept.
 KEPT_SCRATCH_FLOATS = 2**25
@@ -113,7 +113,7 @@ def _scratch(size: int) -> torch.Tensor:
     kept = getattr(_local, "scratch", None)
     if kept is not None and kept.numel() >= size:
         return kept
-    scratch = new_empty(torch.empty(0, dtype=torch.float32, device="cpu"), (size,))
+    scratch = allocate(size)
     if size <= KEPT_SCRATCH_FLOATS:
         _local.scratch = scratch
     return scratch

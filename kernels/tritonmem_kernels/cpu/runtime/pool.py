@@ -1,52 +1,116 @@
 """Recycles large buffers, as torch does on a GPU.
 
 The C allocator hands them back to the system, and faulting their pages in again can take longer
-than the kernel that fills them. They come from NumPy, which asks for huge pages where torch does
-not, so that one too large to keep is still quick to touch.
+than the kernel that fills them.
+
+The pool keeps hold of ordinary torch storages, and lends one again once nothing else refers to
+it. So a result can be resized or shared like any tensor, and no Python runs when it is freed: a
+finalizer would swallow a Ctrl-C that fell into it.
 """
 
+import ctypes
+import itertools
 import math
-import weakref
+import mmap
+import sys
 from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
-ALIGNMENT = 16  # floats in a cache line
+ALIGNMENT = 16  # floats in a cache line, to which torch aligns a storage
 SMALLEST_POOLED = 2**16  # floats
-MOST_KEPT = 2**26  # floats in idle buffers: 256 MiB
+MOST_KEPT = 2**26  # floats, lent or idle: 256 MiB
+LONGEST_LOAN = 1000  # in later loans; results that a user keeps must not fill the pool for good
 
+_HUGE_PAGES_FROM = 2**20  # floats
 _REAL = (Tensor, torch.nn.Parameter)  # a fake tensor's shape may be symbolic
-_idle: dict[int, np.ndarray] = {}  # by id, oldest first. Each change is one atomic operation.
+
+
+class _Kept(NamedTuple):
+    storage: UntypedStorage
+    size: int  # floats, when it was made
+
+
+_loans = itertools.count()
+_kept: dict[int, _Kept] = {}  # by last loan, oldest first. Each change is one atomic operation.
 
 
 def new_empty(like: Tensor, shape: Sequence[int]) -> Tensor:
     """`like.new_empty(shape)`, for a float32 `like`."""
     if type(like) not in _REAL or (size := math.prod(shape)) < SMALLEST_POOLED:
         return like.new_empty(shape)
-    is_kept = size <= MOST_KEPT // 2
-    buffer = _take(1 << (size - 1).bit_length() if is_kept else size)
-    start = -buffer.ctypes.data // buffer.itemsize % ALIGNMENT
-    lent = buffer[start : start + size].reshape(shape)
-    if is_kept:  # the storage holds `lent` for as long as any tensor uses it
-        weakref.finalize(lent, _give_back, buffer).atexit = False
-    return torch.from_numpy(lent)
+    return like.new_empty(0).set_(_lend(size), 0, shape)  # type: ignore[call-overload]
 
 
-def _take(size: int) -> np.ndarray:
-    for key, buffer in reversed(_idle.copy().items()):
-        if len(buffer) == size + ALIGNMENT and _idle.pop(key, None) is not None:
-            return buffer
-    return np.empty(size + ALIGNMENT, np.float32)
+def new_buffer(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """The same on a storage that may be larger, so that sequences of other lengths can reuse it.
+
+    Not for results: `torch.save` writes a whole storage, with whatever the rest of it last held.
+    """
+    if type(like) not in _REAL or not SMALLEST_POOLED <= math.prod(shape) <= MOST_KEPT // 2:
+        return new_empty(like, shape)
+    storage = _lend(1 << (math.prod(shape) - 1).bit_length())
+    return like.new_empty(0).set_(storage, 0, shape)  # type: ignore[call-overload]
 
 
-def _give_back(buffer: np.ndarray) -> None:
-    _idle[id(buffer)] = buffer
-    idle = _idle.copy()
-    excess = sum(map(len, idle.values())) - MOST_KEPT
-    for key, oldest in idle.items():
+def allocate(size: int) -> Tensor:
+    """`size` floats outside the pool, on huge pages if many, which are quicker to touch."""
+    tensor = torch.empty(size, dtype=torch.float32, device="cpu")
+    if sys.platform == "linux" and size >= _HUGE_PAGES_FROM:
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(tensor.data_ptr() + skipped), tensor.nbytes - skipped
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+    return tensor
+
+
+def _lend(size: int) -> UntypedStorage:
+    loan = next(_loans)
+    for key, kept in reversed(_kept.copy().items()):
+        if kept.size == size and _is_idle(kept) and _kept.pop(key, None) and _is_intact(kept):
+            _kept[loan] = kept
+            return kept.storage
+    has_room = size <= MOST_KEPT // 2 and _make_room(size, loan)
+    storage = allocate(size).untyped_storage()
+    if has_room:
+        _kept[loan] = _Kept(storage, size)
+    return storage
+
+
+def _make_room(size: int, loan: int) -> bool:
+    """Let go of the oldest storages that are idle or long lent, if that makes enough room."""
+    entries, spare = _kept.copy(), []
+    excess = size + sum([kept.size for kept in entries.values()]) - MOST_KEPT
+    for key, kept in entries.items():
         if excess <= 0:
             break
-        _idle.pop(key, None)
-        excess -= len(oldest)
+        if loan - key > LONGEST_LOAN or _is_idle(kept):
+            spare.append(key)
+            excess -= kept.size
+    if excess > 0:
+        return False
+    for key in spare:
+        _kept.pop(key, None)
+    return True
+
+
+def _is_idle(kept: _Kept) -> bool:
+    """Whether no variable holds the storage itself, and no tensor uses it."""
+    return (
+        _count_variables(kept) == _ONLY_THE_POOL
+        and torch._C._storage_Use_Count(kept.storage._cdata) == 1
+    )
+
+
+def _is_intact(kept: _Kept) -> bool:
+    """A user may have resized it, shared it with another process, or fixed its size for NumPy."""
+    storage = kept.storage
+    return storage.nbytes() == 4 * kept.size and storage.resizable() and not storage.is_shared()
+
+
+def _count_variables(kept: _Kept) -> int:
+    return sys.getrefcount(kept.storage)
+
+
+_ONLY_THE_POOL = _count_variables(_Kept(UntypedStorage(0, device="cpu"), 0))

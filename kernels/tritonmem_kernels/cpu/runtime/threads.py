@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import threading
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -16,8 +17,22 @@ from tritonmem_kernels.cpu.runtime.jit import compile_cached
 
 WORK_PER_THREAD = 500_000  # in steps on one number; waking a thread for less does not pay
 
+_FORKED_WITHOUT_EXEC = 0x40  # among the flags in Linux's /proc/self/stat
+
+
+def _was_forked() -> bool:
+    """The fork may have come before this import, and after torch started OpenMP's threads."""
+    status = Path("/proc/self/stat")
+    if not status.exists():
+        return False
+    flags = status.read_bytes().rpartition(b")")[2].split()[6]
+    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
+
+
 # Not every Numba threading layer can be entered twice at once, or used after a fork.
 _pool = threading.Lock()
+if _was_forked():
+    _pool.acquire()
 
 
 def count_parts(count: int, work: int) -> int:
@@ -28,18 +43,16 @@ def count_parts(count: int, work: int) -> int:
 
 def run_parts(function: int, argument: bytes, parts: int) -> bool:
     """Call the C function `function(argument, part)` for each part, unless the pool is taken."""
-    if not _pool.acquire(blocking=False):
+    if _pool.locked():
         return False
-    try:
+    with _pool:  # a Ctrl-C between `acquire` and `try` would leave it locked
         run = _start_pool()
         before = numba.get_num_threads()
-        numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
         try:
+            numba.set_num_threads(min(parts, numba.config.NUMBA_NUM_THREADS))
             run(function, ctypes.cast(ctypes.c_char_p(argument), ctypes.c_void_p).value, parts)
         finally:
             numba.set_num_threads(before)
-    finally:
-        _pool.release()
     return True
 
 
