@@ -16,6 +16,9 @@ PAGES = {
 
 @pytest.mark.parametrize("page", PAGES)
 def test_code_blocks_run(page, tmp_path, monkeypatch):
+    if "torch.onnx" in "".join(PAGES[page]):
+        pytest.importorskip("onnxscript")
+        pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     exec(compile("\n".join(PAGES[page]), page, "exec"), {"__name__": "page"})

@@ -59,3 +59,17 @@ print({SHIFT.format(", backend='numba'")}.tolist())
     assert Path(location).is_relative_to(tmp_path)
     assert shifted == "[[[0.0, 1.0, 0.0]]]"
     assert set(tmp_path.rglob("*")) == files
+
+
+def test_numba_disable_jit_is_named():
+    code = f"""
+import torch, tritonmem
+print({SHIFT.format(", backend='reference'")}.tolist())
+try:
+    {SHIFT.format("")}
+except RuntimeError as error:
+    print(error)
+"""
+    shifted, error = run_python(code, NUMBA_DISABLE_JIT="1").splitlines()
+    assert shifted == "[[[0.0, 1.0, 0.0]]]"
+    assert "NUMBA_DISABLE_JIT" in error

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from tritonmem.checks import check_choice, check_fraction, check_tensor
+from tritonmem.parameters import leading_weight
 from tritonmem.precision import cast, compute_dtype, without_autocast
 from tritonmem.reference import controller as definition
 from tritonmem.scan.arguments import Layout
+from tritonmem.scan.weights import weight_shapes
 from tritonmem_kernels.contract import GRU, LSTM, RELU, TANH
 
 CONTROLLERS = {"lstm": 2, "gru": 1, "rnn": 1, "feedforward": 0}  # state tensors per layer
@@ -41,18 +43,6 @@ def check_dropout(dropout: float, num_layers: int) -> float:
             f"num_layers=1, got {dropout}"
         )
     return float(dropout)
-
-
-def weight_shapes(layout: Layout, input_size: int, hidden_size: int) -> dict[str, tuple[int, ...]]:
-    rows = {LSTM: 4, GRU: 3}.get(layout.cell, 1) * hidden_size
-    shapes: dict[str, tuple[int, ...]] = {}
-    for depth in range(layout.num_layers):
-        columns = {"ih": hidden_size if depth else input_size}
-        if layout.states_per_layer:
-            columns["hh"] = hidden_size
-        shapes |= {f"weight_{side}_l{depth}": (rows, size) for side, size in columns.items()}
-        shapes |= {f"bias_{side}_l{depth}": (rows,) for side in columns}
-    return shapes
 
 
 class BuiltinController(nn.Module):
@@ -109,10 +99,13 @@ class BuiltinController(nn.Module):
         return cast(output, dtype), state
 
     def initial_state(self, batch_size: int) -> tuple[tuple[Tensor, ...], ...]:
-        weight = getattr(self, self.weight_names[0])
+        weight: Any = leading_weight(self, self.weight_names[0])
         shape, dtype = (batch_size, self.hidden_size), compute_dtype(weight.dtype)
         return tuple(
-            tuple(weight.new_zeros(shape, dtype=dtype) for _ in range(self.states_per_layer))
+            tuple(
+                torch.zeros(shape, dtype=dtype, device=weight.device)
+                for _ in range(self.states_per_layer)
+            )
             for _ in range(self.num_layers)
         )
 

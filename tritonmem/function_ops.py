@@ -129,8 +129,12 @@ class FunctionOp(Operation):
             found.insert(self.usage_index, None)
         return found
 
+    def input_shapes(self, inputs: Inputs, settings: Settings) -> list[Sequence[int] | None]:
+        self._check(inputs, settings)
+        return [x.shape for x in inputs]
+
     def output_shapes(self, inputs: Inputs, settings: Settings) -> list[Sequence[int]]:
-        return [[inputs[i].shape[axis] for i, axis in axes] for axes in self.output_sources]
+        return [tuple([inputs[i].shape[j] for i, j in axes]) for axes in self.output_sources]
 
 
 def _promote(first: torch.dtype, second: torch.dtype) -> torch.dtype:

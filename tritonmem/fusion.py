@@ -1,8 +1,7 @@
 """Putting the scan in the place of a model's submodules, where that changes nothing.
 
-The scan reads their weights and never calls them. So it would overlook hooks (pruning, the older
-`weight_norm`), wrappers (LoRA) and subclasses, and a layer of the wrong size would send it out of
-bounds. Such models run step by step.
+The scan reads their weights and never calls them. So it would overlook `hooks`, wrappers (LoRA) and
+subclasses, and a layer of the wrong size would send it out of bounds. Such models run step by step.
 """
 
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tritonmem.controller import BuiltinController
+from tritonmem.hooks import has_global_hooks, has_hooks, has_step_hooks
 from tritonmem.memory.base import Memory
 from tritonmem.precision import autocast_dtype, cast
 from tritonmem.reference.rnn import Parts
@@ -19,14 +19,23 @@ from tritonmem.scan.op import BARE_SCAN
 
 
 def is_stock_memory(memory: Memory) -> bool:
-    return _is_stock(memory, Memory) and type(memory).initial_state is Memory.initial_state
+    return (
+        _is_stock(memory, Memory)
+        and type(memory).initial_state is Memory.initial_state
+        and not has_global_hooks()
+    )
 
 
 def has_stock_modules(controller: Any, interface: Any, memory: Memory | None, output: Any) -> bool:
     return (
-        _is_stock(controller, BuiltinController)
+        _has_forward_of(controller, BuiltinController)
+        and not has_step_hooks(controller)
         and _is_stock(output, nn.Linear)
-        and (memory is None or (is_stock_memory(memory) and _is_stock(interface, nn.Linear)))
+        and (
+            not has_global_hooks()
+            if memory is None
+            else is_stock_memory(memory) and _is_stock(interface, nn.Linear)
+        )
     )
 
 
@@ -79,10 +88,10 @@ def run_scan(
 
 def _is_stock(module: Any, stock: type[nn.Module]) -> bool:
     """Whether calling `module` runs `stock.forward` and nothing else."""
-    return getattr(type(module), "forward", None) is stock.forward and not (
-        "forward" in module.__dict__
-        or module._forward_pre_hooks
-        or module._forward_hooks
-        or module._backward_pre_hooks
-        or module._backward_hooks
+    return _has_forward_of(module, stock) and not has_hooks(module)
+
+
+def _has_forward_of(module: Any, stock: type[nn.Module]) -> bool:
+    return (
+        getattr(type(module), "forward", None) is stock.forward and "forward" not in module.__dict__
     )

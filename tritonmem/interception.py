@@ -1,5 +1,6 @@
 """What torch is doing around a call: tracing it, transforming it, or deferring a tensor."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,14 @@ def is_intercepted() -> bool:
         or torch._C._is_tracing()
         or torch._C._len_torch_dispatch_stack() > 0
     )
+
+
+def is_jit_tracing() -> bool:
+    return not torch.compiler.is_compiling() and torch._C._is_tracing()
+
+
+def is_exporting_to_onnx() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
 def transform_is_active() -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tritonmem.checks import check_tensor
+from tritonmem.interception import is_exporting_to_onnx
 from tritonmem.registration import LIBRARY
 from tritonmem_kernels.contract import HOLD
 
@@ -27,7 +28,10 @@ def find_padding(lengths: Tensor | Sequence[int], shape: Sequence[int], input: T
         lengths = torch.tensor(lengths, dtype=None if len(lengths) else torch.int64, device="cpu")
     check_tensor("lengths", lengths, shape, _INTEGER_DTYPES)
     steps = input.shape[0]
-    lengths = torch.ops.tritonmem._checked_lengths(lengths.long(), steps).to(input.device)
+    lengths = lengths.long()
+    if not (torch.compiler.is_compiling() and is_exporting_to_onnx()):  # whose graphs cannot raise
+        lengths = torch.ops.tritonmem._checked_lengths(lengths, steps)
+    lengths = lengths.to(input.device)
     return torch.arange(steps, device=input.device)[:, None] >= lengths.view(1, -1)
 
 

@@ -1,9 +1,11 @@
 """The dtype policy: compute in float32 or float64, whatever the inputs and autocast say."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -15,15 +17,21 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
+def widened(tree: Any, dtype: torch.dtype) -> Any:
+    """The pytree, with its tensors of `dtype` in the dtype that they are computed in."""
+    wide = compute_dtype(dtype)
+    return tree_map_only(Tensor, lambda x: cast(x, wide) if x.dtype == dtype else x, tree)
+
+
 def autocast_dtype(device: torch.device) -> torch.dtype | None:
     """The dtype that autocast gives on `device`, or None where it is off."""
-    if torch._C._is_any_autocast_enabled() and torch.amp.is_autocast_available(device.type):
-        return (
-            torch.get_autocast_dtype(device.type)
-            if torch.is_autocast_enabled(device.type)
-            else None
-        )
-    return None
+    if not torch._C._is_any_autocast_enabled():
+        return None
+    kind = device.type
+    # torch 2.11 cannot compile `is_autocast_available`.
+    is_available = kind in ("cpu", "cuda") or torch.amp.is_autocast_available(kind)
+    is_on = is_available and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if is_on else None
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager:

@@ -9,6 +9,7 @@ An operation NAME becomes three private ops:
 Plain eager calls skip the dispatcher, which would cost more than a small kernel does.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from types import ModuleType
@@ -16,10 +17,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensorMode
 
 from tritonmem.backends import choose_backend, kernels_for, load_kernels
-from tritonmem.interception import are_plain, materialized, transform_is_active
+from tritonmem.interception import (
+    are_plain,
+    is_exporting_to_onnx,
+    is_jit_tracing,
+    materialized,
+    transform_is_active,
+)
 from tritonmem.precision import without_autocast
+from tritonmem.signatures import Signature, check_signatures, signatures
 
 LIBRARY = torch.library.Library("tritonmem", "DEF")
 
@@ -27,8 +36,13 @@ LIBRARY = torch.library.Library("tritonmem", "DEF")
 Inputs = Sequence[Any]
 Settings = Sequence[Any]
 
+_SAVED = "a tensor saved for the backward pass"
+_GRADIENT = "an output's gradient"
+
 
 class Operation(ABC):
+    modes_index: int | None = None  # the one input that is int8
+
     def __init__(self, name: str, setting_types: Sequence[type]) -> None:
         self.name, self.setting_types = name, setting_types
         # The ops take every setting as a float: `torch.export` cannot save a list of mixed types.
@@ -72,6 +86,10 @@ class Operation(ABC):
         """A contiguous gradient for at least each input that is `needed`."""
 
     @abstractmethod
+    def input_shapes(self, inputs: Inputs, settings: Settings) -> list[Sequence[int] | None]:
+        """The shapes that would fit the settings and each other; None where no tensor belongs."""
+
+    @abstractmethod
     def output_shapes(self, inputs: Inputs, settings: Settings) -> list[Sequence[int]]: ...
 
     def allocate_saved(
@@ -98,11 +116,11 @@ class Operation(ABC):
         return getattr(torch.ops.tritonmem, name).default
 
     def _typed(self, settings: Settings) -> Settings:
-        return [kind(x) for kind, x in zip(self.setting_types, settings, strict=False)]
+        return tuple([kind(x) for kind, x in zip(self.setting_types, settings, strict=False)])
 
     def _differentiable(self, inputs: Inputs, settings: Settings, backend: str) -> list[Tensor]:
         settings = self._typed(settings)
-        if _needs_reference(inputs, backend):
+        if _needs_reference(inputs, backend) or is_exporting_to_onnx():
             return list(self._run_reference(inputs, settings))
         return list(self._on_kernels(inputs, settings, backend, direct=False))
 
@@ -129,8 +147,9 @@ class Operation(ABC):
     def _dispatched_forward(
         self, inputs: Inputs, settings: Settings, backend: str, keep: bool
     ) -> list[Tensor]:
-        _check_replayed(inputs, backend)
-        return self._run_forward(materialized(inputs), self._typed(settings), backend, keep)
+        settings = self._typed(settings)
+        _check_inputs(self, signatures(inputs), settings, backend)
+        return self._run_forward(materialized(inputs), settings, backend, keep)
 
     def _dispatched_backward(
         self,
@@ -142,9 +161,11 @@ class Operation(ABC):
         needed: Sequence[bool],
     ) -> list[Tensor]:
         settings = self._typed(settings)
-        return self._run_backward(
-            materialized(inputs), settings, backend, saved, materialized(grads), needed
-        )
+        outputs, kept = _expected_results(self, signatures(inputs), settings, backend)
+        check_signatures(_SAVED, signatures(saved), kept)
+        check_signatures(_GRADIENT, signatures(grads), outputs)
+        inputs, saved, grads = map(materialized, (inputs, saved, grads))
+        return self._run_backward(inputs, settings, backend, saved, grads, needed)
 
     def _run_reference(
         self, inputs: Inputs, settings: Settings, saved: Sequence[Tensor] = ()
@@ -166,7 +187,10 @@ class Operation(ABC):
         grads: Sequence[Tensor],
         needed: Sequence[bool],
     ) -> list[Tensor]:
-        found = self.backward(load_kernels(backend), inputs, settings, saved, grads, needed)
+        saved = [x.contiguous() for x in saved]  # as they were, before any hook
+        found = self.backward(
+            kernels_for(backend, inputs[0]), inputs, settings, saved, grads, needed
+        )
         return [
             # An input that reaches no differentiable output has a gradient of zero.
             x.new_zeros(x.shape) if grad is None else grad
@@ -219,6 +243,7 @@ class _Node(torch.autograd.Function):
         ctx.shapes = operation.output_shapes(inputs, settings)
         outputs, saved = results[: len(ctx.shapes)], results[len(ctx.shapes) :]
         ctx.save_for_backward(*inputs, *saved)
+        ctx.signatures = signatures((*inputs, *saved))
         ctx.mark_non_differentiable(*operation.constant_outputs(outputs))
         ctx.set_materialize_grads(False)
         return tuple(outputs)
@@ -227,7 +252,13 @@ class _Node(torch.autograd.Function):
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         operation, forward, settings, backend = ctx.call
         needed, tensors = ctx.needs_input_grad[1:], ctx.saved_tensors
+        if (now := signatures(tensors)) != ctx.signatures:
+            check_signatures(_SAVED, now, ctx.signatures)
         inputs, saved = tensors[: len(needed)], tensors[len(needed) :]
+        _, dtype, device = now[0]  # type: ignore[misc]
+        for grad, shape in zip(given, ctx.shapes, strict=True):
+            if grad is not None and (grad.shape, grad.dtype, grad.device) != (shape, dtype, device):
+                check_signatures(_GRADIENT, signatures([grad]), [(shape, dtype, device)])
         # An unused memory's gradient must not cost a memory of zeros.
         zero = inputs[0].new_zeros(()) if any(grad is None for grad in given) else inputs[0]
         grads: Inputs = [
@@ -238,7 +269,7 @@ class _Node(torch.autograd.Function):
         if torch.is_grad_enabled() or batched or transform_is_active():
             found = operation._reference_backward(inputs, settings, saved, grads, needed)
         else:
-            direct = forward is not operation._forward_op and are_plain(grads)
+            direct = forward is not operation._forward_op and are_plain((*tensors, *grads))
             backward = operation._run_backward if direct else operation._backward_op
             found = backward(inputs, settings, backend, saved, grads, needed)
         remaining = iter(found)
@@ -253,19 +284,38 @@ def _needs_reference(inputs: Inputs, backend: str) -> bool:
     return (
         backend == "reference"
         or transform_is_active()
-        or torch.jit.is_tracing()  # which cannot record a list of optional tensors
+        or is_jit_tracing()  # which cannot record a list of optional tensors
         or inputs[0].numel() == 0
     )
 
 
-def _check_replayed(inputs: Inputs, backend: str) -> None:
-    """An exported program runs without the modules' checks, and itself checks only shapes."""
-    first = inputs[0]
-    choose_backend(backend, first.device, first.dtype)
-    if first.numel() == 0:
-        raise ValueError(f"input: expected no empty axis when traced, got {list(first.shape)}")
-    for x in inputs:
-        if x is not None and x.dtype != torch.float32 and (x is first or x.dtype != torch.int8):
-            raise TypeError(f"input: expected the dtype that was traced, got {x.dtype}")
-        if x is not None and x.device != first.device:
-            raise ValueError(f"input: expected one device, got {first.device} and {x.device}")
+@functools.lru_cache(maxsize=1024)
+def _check_inputs(
+    operation: Operation, given: tuple[Any, ...], settings: Settings, backend: str
+) -> None:
+    """A traced program runs without the modules' checks, and checks only its arguments' shapes."""
+    shape, dtype, device = given[0]
+    choose_backend(backend, device, dtype)
+    if 0 in shape:
+        raise ValueError(f"input: expected no empty axis when traced, got {list(shape)}")
+    stand_ins = [x and torch.empty(x[0], device="meta") for x in given]
+    expected = [
+        None
+        if shape is None
+        else (shape, torch.int8 if i == operation.modes_index else torch.float32, device)
+        for i, shape in enumerate(operation.input_shapes(stand_ins, settings))
+    ]
+    check_signatures(f"an input of {operation.name}", given, expected)
+
+
+@functools.lru_cache(maxsize=1024)
+def _expected_results(
+    operation: Operation, given: tuple[Any, ...], settings: Settings, backend: str
+) -> tuple[Sequence[Signature], Sequence[Signature]]:
+    """The outputs of a forward pass on such inputs, and what it saves."""
+    _check_inputs(operation, given, settings, backend)
+    with FakeTensorMode():
+        inputs = [x and torch.empty(x[0], dtype=x[1], device=x[2]) for x in given]
+        results = signatures(operation._fake_forward(inputs, settings, backend, True))
+    count = len(operation.output_shapes(inputs, settings))
+    return results[:count], results[count:]

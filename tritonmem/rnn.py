@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from tritonmem import stepwise, streaming
+from tritonmem import hooks, own_state, stepwise, streaming
 from tritonmem.backends import check_backend, choose_backend
 from tritonmem.checks import (
     FLOAT_DTYPES,
@@ -18,12 +18,15 @@ from tritonmem.checks import (
 )
 from tritonmem.controller import BuiltinController, check_controller, check_dropout
 from tritonmem.fusion import is_stock_memory, run_scan, scan_weights
+from tritonmem.interface import InterfaceLinear
 from tritonmem.memory.base import Memory
 from tritonmem.modes import reset_modes
-from tritonmem.precision import autocast_dtype, compute_dtype
+from tritonmem.parameters import assign, is_sharded, leading_weight
+from tritonmem.precision import autocast_dtype, cast, compute_dtype, widened
 from tritonmem.reference.rnn import Parts
 from tritonmem.sequences import Batch
 from tritonmem.state import RNNState, Trace
+from tritonmem_kernels.contract import HOLD
 
 
 class MemoryAugmentedRNN(nn.Module):
@@ -97,11 +100,10 @@ class MemoryAugmentedRNN(nn.Module):
             else controller.to(**factory)
         )
         self.memory = memory
-        self.interface = (
-            None if memory is None else nn.Linear(hidden_size, memory.interface_size, **factory)
+        self.interface: nn.Linear | None = (
+            None if memory is None else InterfaceLinear(hidden_size, memory, **factory)
         )
         self.output = nn.Linear(hidden_size + read_size, self.output_size, **factory)
-        self._set_interface_bias()
 
     @property
     def dropout(self) -> float:
@@ -116,12 +118,8 @@ class MemoryAugmentedRNN(nn.Module):
         for module in self.modules():
             if module is not self and hasattr(module, "reset_parameters"):
                 module.reset_parameters()  # type: ignore[operator]
-        self._set_interface_bias()
-
-    def _set_interface_bias(self) -> None:
-        if self.memory is not None and self.interface is not None:
-            with torch.no_grad():
-                self.interface.bias.copy_(self.memory.initial_bias())
+        if self.memory is not None and self.interface is not None:  # either may be a replacement
+            assign(self.interface.bias, self.memory.initial_bias())
 
     def flatten_parameters(self) -> None:
         """Do nothing. Code written for `nn.LSTM` calls this; no layout here depends on it."""
@@ -132,8 +130,8 @@ class MemoryAugmentedRNN(nn.Module):
         weight, memory = self._any_weight(), self.memory
         dtype = compute_dtype(weight.dtype)
         return RNNState(
-            self.controller.initial_state(batch_size),
-            weight.new_zeros((batch_size, *_read_shape(memory)), dtype=dtype),
+            stepwise.initial_state(self.controller, batch_size),
+            torch.zeros((batch_size, *_read_shape(memory)), dtype=dtype, device=weight.device),
             None if memory is None else memory.initial_state(batch_size, weight.device, dtype),
         )
 
@@ -180,25 +178,22 @@ class MemoryAugmentedRNN(nn.Module):
     ) -> Trace:
         """Like a call, but slower, and with every step's read and write weights `[T,B,heads,N]`."""
         batch = self._batch(input, lengths, reset)
-        # No steps give the starting state, and results of the right shape to append to.
-        output, state = self._run(batch.input[:0], state, None)
-        results = [[output, *(weights[:0] for weights in _head_weights(state))]]
-        for t in range(batch.input.shape[0]):
-            modes = None if batch.modes is None else batch.modes[t : t + 1]
-            output, state = self._run(batch.input[t : t + 1], state, modes)
-            results.append([output, *_head_weights(state)])
-        output, read, write = (torch.cat(sequence) for sequence in zip(*results, strict=True))
+        heads: list[list[Tensor]] = []
+        output, state = self._run(batch.input, state, batch.modes, heads)
+        heads = heads or [[weights[:0] for weights in _head_weights(state)]]
+        read, write = (torch.cat(sequence) for sequence in zip(*heads, strict=True))
         return Trace(batch.restore_output(output), state, batch.restore(read), batch.restore(write))
 
     def _any_weight(self) -> Tensor:
         """For the model's dtype and device. The output layer may have been replaced."""
-        weight = getattr(self.output, "weight", None)
-        return weight if isinstance(weight, Tensor) else next(self.parameters())
+        weight = leading_weight(self.output, "weight")
+        return next(self.parameters()) if weight is None else weight
 
     def _accepted_input(self) -> tuple[Sequence[torch.dtype], torch.device]:
         weight = self._any_weight()
         dtype, device = weight.dtype, weight.device
-        if dtype != torch.float64 and autocast_dtype(device):
+        # A layer that is sharded by itself has its working dtype only during its own call.
+        if dtype != torch.float64 and (autocast_dtype(device) or is_sharded(weight)):
             return (torch.float32, torch.bfloat16, torch.float16), device
         return (dtype,), device
 
@@ -207,32 +202,62 @@ class MemoryAugmentedRNN(nn.Module):
         return Batch(input, lengths, reset, self.batch_first, self.input_size, dtypes, device)
 
     def _run(
-        self, input: Tensor, state: RNNState | None, modes: Tensor | None
+        self,
+        input: Tensor,
+        state: RNNState | None,
+        modes: Tensor | None,
+        heads: list[list[Tensor]] | None = None,
     ) -> tuple[Tensor, RNNState]:
-        """Run the checked `input [T,B,input_size]`."""
+        """Run the checked `input [T,B,input_size]`. `heads` collects each step's weights."""
         controller, memory = self.controller, self.memory
         steps, batch_size, _ = input.shape
         device, dtype = input.device, compute_dtype(input.dtype)
         backend = self.backend if self.backend != "auto" or memory is None else memory.backend
         backend = choose_backend(backend, device, dtype)
-        weights = scan_weights(self, memory, device)
-        custom_memory = weights is None and memory is not None and not is_stock_memory(memory)
-        if state is None and (steps == 0 or custom_memory):
+        if state is None and (steps == 0 or not (memory is None or is_stock_memory(memory))):
             state = self.initial_state(batch_size)
+        elif input.dtype != dtype and isinstance(state, RNNState):
+            state = _widened_state(state, input.dtype, controller)
         parts = self._starting_state(controller, memory, state, batch_size, dtype, device)
+        is_hooked = (
+            isinstance(controller, BuiltinController) and len(controller._forward_pre_hooks) > 0
+        )
+        if is_hooked:
+            input, parts = _open_call(controller, input, parts, modes)
+        weights = scan_weights(self, memory, device) if steps != 0 else None
 
-        if state is not None and steps == 0:
-            size = self.hidden_size + (0 if memory is None else memory.read_size)
-            return self.output(input.new_zeros(0, batch_size, size)), state
-        if weights is not None:
-            output, parts = run_scan(controller, memory, weights, backend, input, parts, modes)
+        if heads is None or steps == 0:
+            output, final = self._advance(weights, backend, input, parts, modes)
         else:
-            features, parts = stepwise.run(
-                controller, self.interface, memory, backend, self.hidden_size, input, parts, modes
-            )
-            output = self.output(features)
-        memory_state = None if memory is None else memory.state_type(*parts[2])
-        return output, RNNState(parts[0], parts[1], memory_state)
+            outputs, final = [], parts
+            for t in range(steps):
+                mode = None if modes is None else modes[t : t + 1]
+                output, final = self._advance(weights, backend, input[t : t + 1], final, mode)
+                outputs.append(output)
+                heads.append(_head_weights(_as_state(memory, final)))
+            output = torch.cat(outputs)
+        if is_hooked:
+            output, final = hooks.close_call(controller, (input, parts[0]), (output, final))
+        return self.output(output) if weights is None else output, _as_state(memory, final)
+
+    def _advance(
+        self,
+        weights: list[Any] | None,
+        backend: str,
+        input: Tensor,
+        state: Parts,
+        modes: Tensor | None,
+    ) -> tuple[Tensor, Parts]:
+        """The scan, given its `weights`, includes the output layer. The loop stops before it."""
+        controller, memory, (steps, batch_size, _) = self.controller, self.memory, input.shape
+        if steps == 0:
+            size = self.hidden_size + (0 if memory is None else memory.read_size)
+            return input.new_zeros(0, batch_size, size), state
+        if weights is not None:
+            return run_scan(controller, memory, weights, backend, input, state, modes)
+        return stepwise.run(
+            controller, self.interface, memory, backend, self.hidden_size, input, state, modes
+        )
 
     def _starting_state(
         self,
@@ -251,7 +276,7 @@ class MemoryAugmentedRNN(nn.Module):
                 if memory is None
                 else memory.kind.initial_views(memory.settings, batch_size, reads)
             )
-            return controller.initial_state(batch_size), reads, views
+            return stepwise.initial_state(controller, batch_size), reads, views
 
         if not isinstance(state, RNNState):
             raise TypeError(
@@ -273,11 +298,37 @@ class MemoryAugmentedRNN(nn.Module):
         if isinstance(controller, BuiltinController):
             controller.check_state(state.controller, batch_size, dtype, device)
         else:
-            stepwise.check_state(state.controller, controller.initial_state(batch_size))
+            own_state.check_given(state.controller, controller.initial_state(batch_size))
         return state.controller, reads, tensors
 
     def extra_repr(self) -> str:
         return f"batch_first={self.batch_first}, backend={self.backend!r}"
+
+
+def _open_call(
+    controller: BuiltinController, input: Tensor, state: Parts, modes: Tensor | None
+) -> tuple[Tensor, Parts]:
+    """Run the controller's pre-hooks, and check what they give."""
+    changed, layers = hooks.open_call(controller, input, state[0])
+    check_tensor("input, after the pre-hooks", changed, input.shape, device=input.device)
+    layers = widened(layers, changed.dtype)
+    controller.check_state(layers, input.shape[1], state[1].dtype, input.device)
+    if modes is not None and changed is not input:
+        changed = changed.masked_fill((modes == HOLD)[..., None], 0)
+    return cast(changed, input.dtype), (layers, *state[1:])
+
+
+def _widened_state(state: RNNState, dtype: torch.dtype, controller: Any) -> RNNState:
+    """FSDP's mixed precision rounds a state along with the input. The built-in parts go back."""
+    if not isinstance(state.reads, Tensor) or state.reads.dtype != dtype:
+        return state
+    wide = widened(state, dtype)
+    is_builtin = isinstance(controller, BuiltinController)
+    return wide if is_builtin else RNNState(state.controller, wide.reads, wide.memory)
+
+
+def _as_state(memory: Memory | None, parts: Parts) -> RNNState:
+    return RNNState(parts[0], parts[1], None if memory is None else memory.state_type(*parts[2]))
 
 
 def _read_shape(memory: Memory | None) -> tuple[int, int]:

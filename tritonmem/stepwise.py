@@ -5,27 +5,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
+from tritonmem import hooks, own_state
 from tritonmem.backends import choose_backend
-from tritonmem.checks import FLOAT_DTYPES, check_tensor
+from tritonmem.checks import check_tensor
+from tritonmem.controller import BuiltinController
 from tritonmem.fusion import is_stock_memory
 from tritonmem.memory.base import Memory
+from tritonmem.parameters import unsharded
 from tritonmem.precision import cast
 from tritonmem.reference.rnn import Parts, masked_step, unroll
 
 
-def check_state(state: Any, initial: Any) -> None:
-    """`state` must be laid out like the controller's `initial` one."""
-    (leaves, layout), (expected, expected_layout) = tree_flatten(state), tree_flatten(initial)
-    if len(leaves) != len(expected):
-        raise ValueError(f"state.controller: expected {expected_layout}, got {layout}")
-    for leaf, like in zip(leaves, expected, strict=True):
-        if isinstance(like, Tensor):
-            # Other axes may grow, and autocast may change the dtype.
-            shape: list[int | str] = [like.shape[0], *["·"] * (like.dim() - 1)]
-            dtypes = FLOAT_DTYPES if like.is_floating_point() else (like.dtype,)
-            check_tensor("state.controller", leaf, shape, dtypes, like.device)
+def initial_state(controller: Any, batch_size: int) -> Any:
+    state = controller.initial_state(batch_size)
+    return state if isinstance(controller, BuiltinController) else tree_map(unsharded, state)
 
 
 def run(
@@ -39,25 +34,36 @@ def run(
     modes: Tensor | None,
 ) -> tuple[Tensor, Parts]:
     """Return the output layer's input at every step, and the final state."""
-    batch_size, dtype = input.shape[1], state[1].dtype
+    batch_size, dtype, device = input.shape[1], state[1].dtype, input.device
+    is_builtin, initial = isinstance(controller, BuiltinController), None
+    if modes is not None:
+        if not is_builtin:  # a first axis of layers may happen to be as long as this batch
+            own_state.check_batch_first(controller.initial_state(batch_size + 1), batch_size + 1)
+        initial = initial_state(controller, batch_size)
+        own_state.check_batch_first(initial, batch_size)
+        own_state.check_fixed("state.controller", state[0], initial)
 
     def control(t: int, input: Tensor, state: Any) -> tuple[Tensor, Any]:
-        result = controller(input, state)
+        result = (
+            hooks.call_step(controller, input, state) if is_builtin else controller(input, state)
+        )
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(f"controller: expected (output, state), got {type(result).__name__}")
         check_tensor("the controller's output", result[0], (batch_size, hidden_size))
+        if modes is not None:
+            own_state.check_fixed("the controller's new state", result[1], initial)
         return result[0], result[1]
 
     def access(t: int, hidden: Tensor, state: Sequence[Tensor]) -> Sequence[Tensor]:
         assert memory is not None
         assert interface_layer is not None
         interface, mode = cast(interface_layer(hidden), dtype), None if modes is None else modes[t]
-        check_tensor("the interface layer's output", interface, (batch_size, memory.interface_size))
+        shape = batch_size, memory.interface_size
+        check_tensor("the interface layer's output", interface, shape, device=device)
         if not is_stock_memory(memory):
             return _call_memory(memory, backend, interface, state, mode)
         return memory.step_op([interface, mode, *state], memory.settings, backend)
 
-    initial = None if modes is None else controller.initial_state(batch_size)
     return unroll(control, None if memory is None else access, input, state, initial, modes)
 
 

@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 from tritonmem.backends import load_kernels
-from tritonmem.controller import weight_shapes
 from tritonmem.fusion import has_stock_modules
 from tritonmem.interception import is_intercepted, is_lazy
 from tritonmem.memory.kind import Kind
 from tritonmem.scan.arguments import Layout
+from tritonmem.scan.weights import weight_shapes
 from tritonmem.state import RNNState
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -37,6 +37,7 @@ def step(
         memory is None
         or (memory.backend if model.backend == "auto" else model.backend) not in ("auto", "numba")
         or not has_stock_modules(controller, interface, memory, output)
+        or controller._forward_pre_hooks
         or (controller.training and controller.dropout)
         or type(state) is not RNNState
         or type(state.memory) is not memory.state_type
@@ -115,8 +116,7 @@ def _plan(
     """Prepare a launch on stand-ins for the given tensors, the output and the new state."""
     kernels, (batch, input_size, output_size) = load_kernels("numba"), sizes
     streaming = importlib.import_module(f"{kernels.__name__}.streaming")
-    memory_shapes = kind.definition.state_shapes(settings)
-    read_shape = memory_shapes["read_weights"][0], settings.width
+    read_shape = kind.read_shape(settings)
     read_size, interface_size = math.prod(read_shape), kind.interface_size(settings)
     shapes = [*weight_shapes(layout, input_size + read_size, hidden_size).values()]
     shapes += (interface_size, hidden_size), (interface_size,)
@@ -130,7 +130,7 @@ def _plan(
     input, output, interface = rows(input_size), rows(output_size), rows(interface_size)[None]
     weights = [input.new_empty(shape) for shape in shapes]
     reads, new_reads = rows(*read_shape), rows(read_size)[None]
-    state = [rows(*shape) for shape in memory_shapes.values()]
+    state = [input.new_empty(shape) for shape in kind.state_shapes(settings, batch)]
     count = layout.num_layers * layout.states_per_layer
     old, new = ([rows(hidden_size) for _ in range(count)] for _ in range(2))
     reset = input.new_empty(batch * resets, dtype=torch.int8)
@@ -142,7 +142,15 @@ def _plan(
     matrices, biases = ([x for x in weights if x.dim() == rank] for rank in (2, 1))
     linears, states = list(zip(matrices, biases, strict=True)), list(zip(old, new, strict=True))
     model = streaming.Model(
-        layout.cell, hidden_size, linears, input, reset, reads, states, layout.states_per_layer, output
+        layout.cell,
+        hidden_size,
+        linears,
+        input,
+        reset,
+        reads,
+        states,
+        layout.states_per_layer,
+        output,
     )
     given = [input, *weights, reads, *state, *old, *[reset] * resets]
     floats = [interface, *(x for x in record if x.is_floating_point())]

@@ -60,3 +60,21 @@ def test_training_with_65536_slots_fits_in_a_gibibyte():
 def test_only_the_output_grows_without_gradients(kind):
     # The input and output take 1.3 MiB. Keeping just each step's h and c would take 24 more.
     assert measure(kind, 64, 8, {}, 4000, 8, False) <= 15 * MIB
+
+
+@torch.no_grad()
+def kept_after_stepping():
+    def run(slots):
+        rnn = make_rnn(make_memory("ntm", slots, 1))
+        for batch in range(1, 17):
+            rnn.step(random_input(1, batch)[0], rnn.initial_state(batch))
+
+    run(slots=16)
+    before = process_bytes("VmRSS")
+    run(slots=2**18)
+    return process_bytes("VmRSS") - before
+
+
+def test_stepping_at_many_batch_sizes_keeps_no_more_than_documented():
+    # The threshold keeps gaps in the heap out of the figure.
+    assert call_in_fresh_process(kept_after_stepping, MALLOC_MMAP_THRESHOLD_="65536") <= 384 * MIB

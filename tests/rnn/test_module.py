@@ -1,5 +1,7 @@
 """What a new `MemoryAugmentedRNN` holds."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -77,3 +79,16 @@ def test_no_two_gradients_share_storage():
     rnn = make_rnn("ntm")
     gradients = torch.autograd.grad(rnn(random_input())[0].sum(), list(rnn.parameters()))
     assert len({x.data_ptr() for x in gradients}) == len(gradients)
+
+
+@both_memories
+@pytest.mark.parametrize("duplicate", [lambda x: x, copy.deepcopy], ids=["new", "copy"])
+def test_initialising_module_by_module_from_the_meta_device(kind, duplicate):
+    with torch.device("meta"):
+        rnn = duplicate(make_rnn(kind))
+    torch.manual_seed(0)
+    for module in rnn.modules():
+        if list(module.parameters(recurse=False)):
+            module.to_empty(device="cpu", recurse=False).reset_parameters()
+    assert_trees_equal(rnn.state_dict(), make_rnn(kind).state_dict())
+    assert rnn.interface.bias.equal(rnn.memory.initial_bias())

@@ -91,3 +91,21 @@ def test_arguments_are_still_checked():
         rnn.step(torch.zeros(2, 4), state)
     with refuses(ValueError, "reset", "[2]", "[1]"):
         rnn.step(input, state, reset=torch.ones(1).bool())
+
+
+@both_memories
+@torch.no_grad()
+def test_any_byte_but_zero_in_a_reset_is_true(kind):
+    rnn = make_rnn(kind)
+    input, state = one_step(rnn, batch=4).values()
+    flags = torch.tensor([0, 1, 2, 255], dtype=torch.uint8)
+    reset, expected = flags.view(torch.bool), rnn.step(input, state, reset=flags != 0)
+    assert_trees_equal(rnn.step(input, state, reset=reset), expected)
+    assert_trees_close(rnn(input[None], state, reset=reset[None])[1], expected[1])
+
+
+@both_memories
+def test_a_large_memory_whose_buffers_come_with_each_call(kind):
+    rnn = make_rnn(make_memory(kind, 6000))
+    for _ in range(2):
+        assert_same_without_gradients(rnn, one_step(rnn))

@@ -1,9 +1,12 @@
 """Running code in a fresh Python process that imports what this one does."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
+
+import torch
 
 
 def run_python(code, **environment):
@@ -23,3 +26,19 @@ def call_in_fresh_process(function, *arguments, **environment):
         f"print(json.dumps(module.{function.__name__}(*{arguments!r})))"
     )
     return json.loads(run_python(code, **environment).splitlines()[-1])
+
+
+def run_forked(*jobs):
+    """Run each job in a forked process at one torch thread. All must succeed."""
+
+    def work(job):
+        torch.set_num_threads(1)
+        job()
+
+    processes = [multiprocessing.get_context("fork").Process(target=work, args=[x]) for x in jobs]
+    for process in processes:
+        process.daemon = True
+        process.start()
+    for process in processes:
+        process.join(300)
+    assert [process.exitcode for process in processes] == [0] * len(jobs)

@@ -1,6 +1,6 @@
 """Threads, forks and DistributedDataParallel on the CPU."""
 
-import multiprocessing
+import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,8 +20,9 @@ from tests.support.models import (
     sequence_inputs,
     with_gradients,
 )
-from tests.support.process import call_in_fresh_process
+from tests.support.process import call_in_fresh_process, run_forked, run_python
 from tritonmem import MemoryAugmentedRNN
+from tritonmem_kernels.cpu.runtime import threads as kernel_threads
 
 KINDS = ("ntm", "lrua")
 
@@ -87,22 +88,6 @@ def test_rows_shared_unevenly_among_threads(kind, set_threads):
     assert_matches_reference(rnn, inputs, "numba", torch.device("cpu"))
 
 
-def run_forked(*jobs):
-    """Run each job in a forked process at one torch thread, and return the exit codes."""
-
-    def work(job):
-        torch.set_num_threads(1)
-        job()
-
-    processes = [multiprocessing.get_context("fork").Process(target=work, args=[x]) for x in jobs]
-    for process in processes:
-        process.daemon = True
-        process.start()
-    for process in processes:
-        process.join(300)
-    return [process.exitcode for process in processes]
-
-
 def fork_after_threads():
     problems, counts = [threaded_problem(kind) for kind in KINDS], []
 
@@ -114,13 +99,61 @@ def fork_after_threads():
         expected = train()
         counts.append(torch.get_num_threads())
     numba.threading_layer()  # raises unless kernels did run on several threads
-    return counts, run_forked(lambda: assert_trees_close(train(), expected))
+    run_forked(lambda: assert_trees_close(train(), expected))
+    return counts
 
 
 @on_linux
 def test_thread_count_is_kept_and_a_forked_worker_runs():
     # In a fresh process, as it is Numba's first threaded call that sets the count.
-    assert call_in_fresh_process(fork_after_threads, CUDA_VISIBLE_DEVICES="") == [[1, 3, 2], [0]]
+    assert call_in_fresh_process(fork_after_threads, CUDA_VISIBLE_DEVICES="") == [1, 3, 2]
+
+
+@on_linux
+def test_a_child_forked_before_the_first_import_runs():
+    """It keeps torch's thread count, and the input is too small for torch's own threads."""
+    code = """
+import os, signal, torch
+torch.set_num_threads(2)
+weights = torch.rand(2, 1, 15_000)
+torch.ones(10**6).exp()  # starts OpenMP's threads, which no fork survives
+if not os.fork():
+    signal.alarm(120)
+    from tritonmem.functional import sharpen
+    print(round(sharpen(weights, torch.ones(2, 1)).sum().item()), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert run_python(code, CUDA_VISIBLE_DEVICES="") == "2\n"
+
+
+def test_an_interrupt_at_any_point_leaves_the_threads_usable(set_threads):
+    set_threads(2)
+    rnn, input = threaded_problem("ntm")
+    expected, interrupts = rnn(input), 0
+
+    def interrupt_at(point):
+        """Python looks for signals on entering a function, and after a call into C."""
+        events = itertools.count()
+
+        def profile(frame, event, _):
+            inside = frame.f_code is kernel_threads.run_parts.__code__
+            if inside and event in ("call", "c_return") and next(events) == point:
+                raise KeyboardInterrupt
+
+        sys.setprofile(profile)
+
+    for point in range(4):
+        try:
+            interrupt_at(point)
+            rnn(input)
+        except KeyboardInterrupt:
+            interrupts += 1
+        finally:
+            sys.setprofile(None)
+        assert not kernel_threads._pool.locked()
+    assert interrupts > 1
+    assert_trees_equal(rnn(input), expected)
 
 
 def train_on_two_processes(rendezvous):
@@ -142,11 +175,11 @@ def train_on_two_processes(rendezvous):
         distributed.destroy_process_group()
         assert_trees_close(found, expected)
 
-    return run_forked(lambda: work(0), lambda: work(1))
+    run_forked(lambda: work(0), lambda: work(1))
 
 
 @on_linux
 def test_distributed_data_parallel_gives_the_gradients_of_one_process(tmp_path):
     rendezvous = str(tmp_path / "rendezvous")
     options = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
-    assert call_in_fresh_process(train_on_two_processes, rendezvous, **options) == [0, 0]
+    call_in_fresh_process(train_on_two_processes, rendezvous, **options)

@@ -72,6 +72,7 @@ def test_decomposed_program_refuses_what_its_kernels_cannot_read(decomposed, dev
         decomposed(random_input(0, device=device))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 removed it")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 def test_jit_trace_unrolls_the_reference(rnn, device):
     rnn.requires_grad_(False)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from tests.support.bound import assert_trees_equal
+from tests.support.bound import assert_trees_close, assert_trees_equal
 from tests.support.models import make_rnn, random_input
 
 
@@ -45,7 +45,7 @@ def test_random_state_is_left_as_it_was(train):
 def test_dispatch_mode(train, backend, runs_on):
     with runs_on(backend), FlopCounterMode(display=False):
         found = train()
-    assert_trees_equal(found, train())
+    assert_trees_close(found, train())  # its global module hooks take the model step by step
 
 
 def test_hooks_on_saved_tensors(train):

@@ -52,7 +52,7 @@ class Memory(nn.Module, Generic[MemoryState]):
         self.backend = check_backend(backend)
         self.state_shapes = self.kind.definition.state_shapes(settings)
         self.interface_size = self.kind.interface_size(settings)
-        self.read_shape = (self.state_shapes["read_weights"][0], settings.width)
+        self.read_shape = self.kind.read_shape(settings)
         self.read_size = self.read_shape[0] * self.read_shape[1]
 
     def initial_state(

@@ -30,6 +30,12 @@ class Kind:
     def interface_size(self, settings: Any) -> int:
         return sum(field_sizes(self.definition.fields(settings)))
 
+    def state_shapes(self, settings: Any, batch_size: int) -> list[tuple[int, ...]]:
+        return [(batch_size, *shape) for shape in self.definition.state_shapes(settings).values()]
+
+    def read_shape(self, settings: Any) -> tuple[int, int]:
+        return self.definition.state_shapes(settings)["read_weights"][0], settings.width
+
     def differentiable(self, state: Sequence[Tensor]) -> Sequence[Tensor]:
         return state[: len(state) - self.constants]
 
@@ -39,8 +45,8 @@ class Kind:
     def initial_views(self, settings: Any, batch_size: int, like: Tensor) -> list[Tensor]:
         """The initial state as broadcast views, which take no room."""
         values = self.definition.initial_values(settings, like)
-        shapes = self.definition.state_shapes(settings).values()
-        return [x.expand(batch_size, *shape) for x, shape in zip(values, shapes, strict=True)]
+        shapes = self.state_shapes(settings, batch_size)
+        return [x.expand(*shape) for x, shape in zip(values, shapes, strict=True)]
 
     def reference_step(
         self,

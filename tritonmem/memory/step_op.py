@@ -10,6 +10,8 @@ from tritonmem.registration import Inputs, Operation, Settings
 
 
 class StepOp(Operation):
+    modes_index = 1
+
     def __init__(self, kind: Kind) -> None:
         super().__init__(f"{kind.name}_step", kind.setting_types)
         self.kind = kind
@@ -57,6 +59,12 @@ class StepOp(Operation):
         )
         kernels.scan.backward(None, None, run)
         return [grad_interface[0], None, *run.grad_state, *[None] * self.kind.constants]
+
+    def input_shapes(self, inputs: Inputs, settings: Settings) -> list[Sequence[int] | None]:
+        settings, batch = self.kind.settings_type(*settings), len(inputs[0])
+        interface = batch, self.kind.interface_size(settings)
+        mode = None if inputs[1] is None else (batch,)
+        return [interface, mode, *self.kind.state_shapes(settings, batch)]
 
     def output_shapes(self, inputs: Inputs, settings: Settings) -> list[Sequence[int]]:
         return [_reads_shape(inputs[2:]), *(x.shape for x in inputs[2:])]

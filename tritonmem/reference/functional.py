@@ -4,12 +4,13 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from tritonmem.interception import is_exporting_to_onnx
 from tritonmem_kernels.contract import COSINE_EPS, SHARPEN_FLOOR
 
 
 def cosine_similarity(keys: Tensor, memory: Tensor, eps: float = COSINE_EPS) -> Tensor:
     def direction(vectors: Tensor) -> Tensor:
-        return vectors / (vectors.square().sum(-1, keepdim=True) + eps**2).sqrt()
+        return vectors / _plus_tiny(vectors.square().sum(-1, keepdim=True), eps**2).sqrt()
 
     return direction(keys) @ rearrange(direction(memory), "b n w -> b w n")
 
@@ -28,7 +29,9 @@ def circular_shift(weights: Tensor, shift: Tensor) -> Tensor:
 
 def sharpen(weights: Tensor, gamma: Tensor) -> Tensor:
     """w^γ / Σ w^γ, in logarithms so that the powers cannot all underflow."""
-    return (gamma[..., None] * (weights.clamp(min=0) + SHARPEN_FLOOR).log()).softmax(-1)
+    # Not `clamp`, whose gradient at 0 depends on torch's version.
+    floored = _plus_tiny(torch.where(weights < 0, 0, weights), SHARPEN_FLOOR)
+    return (gamma[..., None] * floored.log()).softmax(-1)
 
 
 def erase_add(memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> Tensor:
@@ -39,6 +42,8 @@ def erase_add(memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> Te
 
 def least_used(usage: Tensor, count: int) -> Tensor:
     """The `count` slots of least usage, least first; a tie goes to the lower index."""
+    if is_exporting_to_onnx():  # which has no stable sort, but whose TopK breaks ties that way
+        return usage.topk(count, largest=False).indices
     return usage.argsort(dim=-1, stable=True)[:, :count]
 
 
@@ -56,3 +61,8 @@ def write_at(
     write_weights = gate[..., None] * read_weights + (1 - gate[..., None]) * is_least
     cleared = memory.masked_fill(is_least[:, 0, :, None], 0)
     return cleared + rearrange(write_weights, "b h n -> b n h") @ values, write_weights
+
+
+def _plus_tiny(x: Tensor, tiny: float) -> Tensor:
+    """The ONNX exporter's optimiser takes `x + tiny` for `x + 0`, and an empty slot gives NaN."""
+    return (x / tiny + 1) * tiny if is_exporting_to_onnx() else x + tiny

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from tritonmem.precision import cast
-from tritonmem_kernels.contract import HOLD, RESET
+from tritonmem_kernels.contract import HOLD, RESET, RUN
 
 Parts = tuple[Any, Tensor, Sequence[Tensor]]  # a state's controller, reads and memory tensors
 
@@ -29,7 +29,8 @@ def masked_step(
     mode: Tensor,
 ) -> list[Tensor]:
     """Take a memory's `step` in each row's `mode`. Return the reads, then the new state."""
-    reads, *new_state = step(where_rows(mode == RESET, list(initial), list(state)))
+    # A held row's result is dropped, but NaN in its state would still spoil the gradients.
+    reads, *new_state = step(where_rows(mode != RUN, list(initial), list(state)))
     return where_rows(mode == HOLD, [torch.zeros_like(reads), *state], [reads, *new_state])
 
 
@@ -52,7 +53,9 @@ def unroll(
         before = controller, reads
         if modes is not None:
             initial = initial_controller, torch.zeros_like(reads)
-            controller, reads = where_rows(modes[t] == RESET, initial, before)
+            # A row of length 0 may hold anything, and its dropped steps must stay finite.
+            afresh = (modes[t] == RESET) | (modes[0] == HOLD)
+            controller, reads = where_rows(afresh, initial, before)
 
         joined = torch.cat([step_input, cast(reads, input.dtype)], 1)
         hidden, controller = control(t, joined, controller)

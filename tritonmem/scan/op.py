@@ -14,6 +14,7 @@ from tritonmem.registration import Inputs, Operation, Settings
 from tritonmem.scan import passes
 from tritonmem.scan.arguments import Arguments, Layout, flatten_state, parse_state
 from tritonmem.scan.tape import Tape
+from tritonmem.scan.weights import weight_shapes
 
 if TYPE_CHECKING:
     from tritonmem.memory.kind import Kind
@@ -24,6 +25,8 @@ INFERENCE_CHUNK = 128
 
 class ScanOp(Operation):
     """Its settings are a `Layout`, then the memory's. `kind` is None for the bare controller."""
+
+    modes_index = 1
 
     def __init__(self, kind: "Kind | None") -> None:
         setting_types = [*Layout.__annotations__.values(), *(kind.setting_types if kind else ())]
@@ -135,6 +138,26 @@ class ScanOp(Operation):
             kernels, tape, buffers, start_memory, grads[0], grad_controller, grad_reads, wanted
         )
         return found.flatten() + [None] * (kind.constants if kind else 0)
+
+    def input_shapes(self, inputs: Inputs, settings: Settings) -> list[Sequence[int] | None]:
+        arguments, layout, memory_settings = self._parse(inputs, settings)
+        kind, (steps, batch, input_size) = self.kind, arguments.input.shape
+        heads, width = kind.read_shape(memory_settings) if kind else (0, 0)
+        outputs, features = arguments.output[0].shape
+        hidden = features - heads * width
+        interface = kind.interface_size(memory_settings) if kind else 0
+        return [
+            (steps, batch, input_size),
+            None if arguments.modes is None else (steps, batch),
+            None if arguments.dropout is None else (steps, layout.num_layers - 1, batch, hidden),
+            *weight_shapes(layout, input_size + heads * width, hidden).values(),
+            *([(interface, hidden), (interface,)] if kind else [None, None]),
+            (outputs, features),
+            (outputs,),
+            *[(batch, hidden)] * (layout.num_layers * layout.states_per_layer),
+            (batch, heads, width),
+            *(kind.state_shapes(memory_settings, batch) if kind else ()),
+        ]
 
     def output_shapes(self, inputs: Inputs, settings: Settings) -> list[Sequence[int]]:
         arguments = self._parse(inputs, settings)[0]

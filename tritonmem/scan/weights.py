@@ -1,15 +1,28 @@
-"""A layer's weights with a row for each of the cell's gates, and their gradients split again."""
+"""The weights' shapes, and a layer's weights with a row for each of the cell's gates and back."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from tritonmem_kernels.contract import GRU
+from tritonmem.scan.arguments import Layout
+from tritonmem_kernels.contract import GRU, LSTM
 
 # A GRU's reset gate scales only the hidden state's share of n, so n takes two blocks of gates.
 # Each of a layer's parameters lacks one of them.
 _GRU_LACKS = (3, 2, 3, 2)
+
+
+def weight_shapes(layout: Layout, input_size: int, hidden_size: int) -> dict[str, tuple[int, ...]]:
+    rows = {LSTM: 4, GRU: 3}.get(layout.cell, 1) * hidden_size
+    shapes: dict[str, tuple[int, ...]] = {}
+    for depth in range(layout.num_layers):
+        columns = {"ih": hidden_size if depth else input_size}
+        if layout.states_per_layer:
+            columns["hh"] = hidden_size
+        shapes |= {f"weight_{side}_l{depth}": (rows, size) for side, size in columns.items()}
+        shapes |= {f"bias_{side}_l{depth}": (rows,) for side in columns}
+    return shapes
 
 
 def spread(cell: int, weights: Sequence[Tensor]) -> Sequence[Tensor]:

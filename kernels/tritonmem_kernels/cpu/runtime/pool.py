@@ -68,7 +68,8 @@ def allocate(size: int) -> Tensor:
 def _lend(size: int) -> UntypedStorage:
     loan = next(_loans)
     for key, kept in reversed(_kept.copy().items()):
-        if kept.size == size and _is_idle(kept) and _kept.pop(key, None) and _is_intact(kept):
+        is_taken = kept.size == size and _is_idle(kept) and _kept.pop(key, None) is not None
+        if is_taken and _is_intact(kept):
             _kept[loan] = kept
             return kept.storage
     has_room = size <= MOST_KEPT // 2 and _make_room(size, loan)
