@@ -130,3 +130,21 @@ def test_empty_batch(kind, any_backend, device):
 def test_state_is_immutable(kind):
     with pytest.raises(dataclasses.FrozenInstanceError):
         make_memory(kind).initial_state(1).contents = None
+
+
+@pytest.mark.parametrize(("slots", "share"), [(128, 0.99), (100_000, 0.18)])
+def test_empty_slots_take_the_share_of_a_read_that_the_guide_gives(slots, share):
+    memory = LRUAMemory(slots, 4, heads=1, separate_values=False)
+    interface = memory.initial_bias()[None]
+    interface[0, :4] = 1
+    assert memory(interface)[1].read_weights.max().item() == pytest.approx(share, abs=0.005)
+
+
+@pytest.mark.parametrize(("decay", "kept"), [(0.99, pytest.approx(1000, rel=0.1)), (1.0, 1500)])
+def test_lrua_keeps_as_many_facts_as_the_guide_says(decay, kept):
+    torch.manual_seed(0)
+    memory, state = LRUAMemory(2048, 16, heads=1, decay=decay), None
+    key, strength_and_gate = torch.randn(16), torch.tensor([10.0, -30.0])
+    for fact in torch.randn(1500, 16):
+        _, state = memory(torch.cat([key, fact, strength_and_gate])[None], state)
+    assert state.contents.norm(dim=-1).gt(0.1).sum().item() == kept
