@@ -33,7 +33,12 @@ class Batch:
             if lengths is not None:
                 raise ValueError("lengths: expected None, as a PackedSequence has its own")
             check_tensor("input", input.data, ("steps", input_size), dtypes, device)
-            input, lengths = pad_packed_sequence(input, batch_first)
+            pad = pad_packed_sequence
+            if (
+                torch.compiler.is_compiling()
+            ):  # torch 2.11 fails on it instead of breaking the graph
+                pad = torch.compiler.disable(pad)
+            input, lengths = pad(input, batch_first)
         self.unbatched = isinstance(input, Tensor) and input.dim() == 2
         self.batch_first = batch_first and not self.unbatched
         axes = ("T",) if self.unbatched else ("B", "T") if batch_first else ("T", "B")
