@@ -134,7 +134,10 @@ class FunctionOp(Operation):
         return [x.shape for x in inputs]
 
     def output_shapes(self, inputs: Inputs, settings: Settings) -> list[Sequence[int]]:
-        return [tuple([inputs[i].shape[j] for i, j in axes]) for axes in self.output_sources]
+        return [[inputs[i].shape[axis] for i, axis in axes] for axes in self.output_sources]
+
+    def count_outputs(self, inputs: Inputs, settings: Settings) -> int:
+        return len(self.outputs)
 
 
 def _promote(first: torch.dtype, second: torch.dtype) -> torch.dtype:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 
 
 def is_intercepted() -> bool:
@@ -36,11 +36,10 @@ def transform_is_active() -> bool:
 
 def are_plain(tensors: Sequence[Any]) -> bool:
     """Whether kernels can read these tensors, and nothing intercepts what is done with them."""
-    return (
-        _PLAIN_TYPES.issuperset(map(type, tensors))
-        and not torch._C._len_torch_dispatch_stack()
-        and not any(map(is_lazy, tensors))
-    )
+    for x in tensors:
+        if x is not None and (type(x) not in _PLAIN_TYPES or is_lazy(x)):
+            return False
+    return not torch._C._len_torch_dispatch_stack()
 
 
 def is_lazy(tensor: Tensor | None) -> bool:

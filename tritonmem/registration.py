@@ -92,6 +92,9 @@ class Operation(ABC):
     @abstractmethod
     def output_shapes(self, inputs: Inputs, settings: Settings) -> list[Sequence[int]]: ...
 
+    def count_outputs(self, inputs: Inputs, settings: Settings) -> int:
+        return len(self.output_shapes(inputs, settings))
+
     def allocate_saved(
         self, kernels: ModuleType, inputs: Inputs, settings: Settings
     ) -> list[Tensor]:
@@ -240,10 +243,10 @@ class _Node(torch.autograd.Function):
     def forward(ctx: Any, call: tuple, *inputs: Tensor | None) -> tuple[Tensor, ...]:
         operation, forward, settings, backend = ctx.call = call
         results = forward(inputs, settings, backend, True)
-        ctx.shapes = operation.output_shapes(inputs, settings)
-        outputs, saved = results[: len(ctx.shapes)], results[len(ctx.shapes) :]
-        ctx.save_for_backward(*inputs, *saved)
-        ctx.signatures = signatures((*inputs, *saved))
+        count = operation.count_outputs(inputs, settings)
+        outputs, tensors = results[:count], (*inputs, *results[count:])
+        ctx.save_for_backward(*tensors)
+        ctx.signatures = signatures((*tensors, *outputs))
         ctx.mark_non_differentiable(*operation.constant_outputs(outputs))
         ctx.set_materialize_grads(False)
         return tuple(outputs)
@@ -252,24 +255,23 @@ class _Node(torch.autograd.Function):
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         operation, forward, settings, backend = ctx.call
         needed, tensors = ctx.needs_input_grad[1:], ctx.saved_tensors
-        if (now := signatures(tensors)) != ctx.signatures:
-            check_signatures(_SAVED, now, ctx.signatures)
+        count, expected = len(tensors), ctx.signatures
         inputs, saved = tensors[: len(needed)], tensors[len(needed) :]
-        _, dtype, device = now[0]  # type: ignore[misc]
-        for grad, shape in zip(given, ctx.shapes, strict=True):
-            if grad is not None and (grad.shape, grad.dtype, grad.device) != (shape, dtype, device):
-                check_signatures(_GRADIENT, signatures([grad]), [(shape, dtype, device)])
-        # An unused memory's gradient must not cost a memory of zeros.
-        zero = inputs[0].new_zeros(()) if any(grad is None for grad in given) else inputs[0]
-        grads: Inputs = [
-            zero.expand(shape) if grad is None else grad
-            for grad, shape in zip(given, ctx.shapes, strict=True)
-        ]
+        grads: Inputs = given
+        if any(grad is None for grad in given):
+            # An unused memory's gradient must not cost a memory of zeros.
+            zero = inputs[0].new_zeros(())
+            pairs = zip(given, expected[count:], strict=True)
+            grads = [zero.expand(like[0]) if grad is None else grad for grad, like in pairs]
+        everything = (*tensors, *grads)
+        if (now := signatures(everything)) != expected:
+            check_signatures(_SAVED, now[:count], expected[:count])
+            check_signatures(_GRADIENT, now[count:], expected[count:])
         batched = any(map(torch._C._functorch.is_legacy_batchedtensor, grads))
         if torch.is_grad_enabled() or batched or transform_is_active():
             found = operation._reference_backward(inputs, settings, saved, grads, needed)
         else:
-            direct = forward is not operation._forward_op and are_plain((*tensors, *grads))
+            direct = forward is not operation._forward_op and are_plain(everything)
             backward = operation._run_backward if direct else operation._backward_op
             found = backward(inputs, settings, backend, saved, grads, needed)
         remaining = iter(found)
@@ -317,5 +319,5 @@ def _expected_results(
     with FakeTensorMode():
         inputs = [x and torch.empty(x[0], dtype=x[1], device=x[2]) for x in given]
         results = signatures(operation._fake_forward(inputs, settings, backend, True))
-    count = len(operation.output_shapes(inputs, settings))
+    count = operation.count_outputs(inputs, settings)
     return results[:count], results[count:]
