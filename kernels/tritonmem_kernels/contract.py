@@ -18,10 +18,10 @@ and is absent from `grad_final` and `grad_state`.
 
 The module `scan` has
 
-    forward(controller, memory)               `loop` over the back end's own kernels; either
+    forward(controller, memory)               the time loop, over the buffers of `loop`; either
     backward(controller, gradients, memory)   `controller` or `memory` may be None
     multiply(products)                        each `Product`; none may need another's result
-    pack(weights, backward)                   each weight in the form that `loop` multiplies by.
+    pack(weights, backward)                   each weight in the form that the loop multiplies by.
                                               A weight is `[out,in]`, as blocks side by side; the
                                               way back multiplies by it, not by its transpose.
     new_empty(like, shape)                    a large buffer

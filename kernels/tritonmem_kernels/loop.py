@@ -1,27 +1,13 @@
-"""The time loop, for every back end.
+"""The controller's buffers, which each back end's time loop runs over.
 
-Python runs it to launch Triton kernels over all batch rows. Numba compiles it, and each thread
-takes its own `rows` through the whole sequence. So it keeps to what Numba can compile.
-
-The kernels it is given:
-
-    product(out, x, weight)                  out += x @ weight, with `weight` from `scan.pack`
-    add_masked(out, x, mask)                 out += x * mask, and no NaN passes a mask of 0
-    cell(kind, gates, old, new, output)      fills `new` and `output`
-    cell_backward(kind, gates, old, grad_new, grad_output, grad_gates, grad_old)
-                                             fills `grad_gates` and adds to `grad_old`
-    step(memory, t, rows)                    one memory step, forward or backward
-    replay(memory, start, stop, rows)        rebuilds the memories of steps start to stop − 1
-
-Matrices are `[rows, columns]` with unit stride between columns, and may have no columns.
+A step takes each layer in turn: `seen` is `carried` times its mask, if it has one; the gates gain
+`seen`'s product with the weight; the cell fills the output and the state in the next `carried`.
+Then the interface gains the top output's product, and the memory steps. Backward, all is reversed.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
-
-Kernel = Callable[..., None]
 
 
 class Layer(NamedTuple):
@@ -34,7 +20,7 @@ class Layer(NamedTuple):
     carried: Tensor  # [T+1,B,below+state]
     seen: Tensor  # [T,B,below+state]: `carried` after dropout and resets; itself if no `mask`
     gates: Tensor  # [T,B,gates]: starts as the bias and, in the first layer, the input's share
-    output: Tensor  # [T,B,C]: a view of the next layer's `carried`, except at the top
+    output: Tensor  # [T,B,C]: a view of the next layer's `carried`, or at the top of `[h | reads]`
     weight: Tensor  # from `[below | h]` to the gates; among gradients, the way back
 
 
@@ -54,66 +40,3 @@ class Gradients(NamedTuple):
     layers: list[Layer]
     interface: Tensor
     interface_weight: Tensor
-
-
-def forward(
-    product: Kernel,
-    add_masked: Kernel,
-    cell: Kernel,
-    step: Kernel,
-    controller: Controller,
-    memory: Any,
-    rows: slice,
-) -> None:
-    layers = controller.layers
-    for t in range(len(controller.interface)):
-        below = controller.read_size
-        for depth in range(len(layers)):
-            layer, mask = layers[depth], controller.masks[depth]
-            seen, gates = layer.seen[t, rows], layer.gates[t, rows]
-            if len(mask):
-                add_masked(seen, layer.carried[t, rows], mask[t, rows])
-            product(gates, seen[:, : below + controller.hidden_columns], layer.weight)
-            new = layer.carried[t + 1, rows][:, below:]
-            cell(controller.cell, gates, seen[:, below:], new, layer.output[t, rows])
-            below = controller.hidden_size
-        hidden = layers[len(layers) - 1].output[t, rows]
-        product(controller.interface[t, rows], hidden, controller.interface_weight)
-        step(memory, t, rows)
-
-
-def backward(
-    product: Kernel,
-    add_masked: Kernel,
-    cell_backward: Kernel,
-    step: Kernel,
-    replay: Kernel,
-    controller: Controller,
-    gradients: Gradients,
-    memory: Any,
-    rows: slice,
-) -> None:
-    steps, top = len(controller.interface), len(controller.layers) - 1
-    for t in range(steps - 1, -1, -1):
-        if t == steps - 1 or (t + 1) % controller.segment_length == 0:
-            replay(memory, t - t % controller.segment_length, t + 1, rows)
-        step(memory, t, rows)
-        grad_hidden = gradients.layers[top].output[t, rows]
-        product(grad_hidden, gradients.interface[t, rows], gradients.interface_weight)
-        for depth in range(top, -1, -1):
-            layer, grad = controller.layers[depth], gradients.layers[depth]
-            below = controller.hidden_size if depth else controller.read_size
-            grad_seen, grad_gates = grad.seen[t, rows], grad.gates[t, rows]
-            cell_backward(
-                controller.cell,
-                layer.gates[t, rows],
-                layer.seen[t, rows][:, below:],
-                grad.carried[t + 1, rows][:, below:],
-                grad.output[t, rows],
-                grad_gates,
-                grad_seen[:, below:],
-            )
-            product(grad_seen[:, : below + controller.hidden_columns], grad_gates, grad.weight)
-            mask = controller.masks[depth]
-            if len(mask):
-                add_masked(grad.carried[t, rows], grad_seen, mask[t, rows])

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from tritonmem_kernels import loop
+from tritonmem_kernels.cpu import time_loop
 from tritonmem_kernels.cpu.formulas.cell import cell, cell_backward
 from tritonmem_kernels.cpu.product import MULTIPLY_ADDS_PER_WORK, multiply, pack, product
 from tritonmem_kernels.cpu.runtime.jit import Array, device, inlined
@@ -17,7 +18,7 @@ from tritonmem_kernels.cpu.simd.vector import LANES, where
 
 __all__ = ["backward", "forward", "multiply", "new_empty", "pack"]
 
-_loop_forward, _loop_backward = device(loop.forward), device(loop.backward)
+_loop_forward, _loop_backward = device(time_loop.forward), device(time_loop.backward)
 
 
 @device

@@ -66,7 +66,7 @@ class Run:
         self.modes = 0 if modes is None else modes.contiguous()
         self.record, self.initial = Record(*record), contents.contiguous()
         self.grid = memory_grid(contents, self.record.weights.shape[2])
-        self.segment_length = contract.segment_length(len(interface))
+        self.segment_length = contract.segment_length(interface.shape[0])
 
     def stages(self) -> Stages:
         tiling = self.grid.tiling
@@ -107,11 +107,11 @@ class ForwardRun(Run):
     ) -> None:
         super().__init__(fields, state[0], interface, modes, record, reads)
         if not keep:
-            self.segment_length = len(interface)
+            self.segment_length = interface.shape[0]
         self.given = contiguous(*state[1:])
         self.final = [tensor.new_empty(tensor.shape) for tensor in state]
         self.between, self.partial = self.final[0], self.grid.partial_sums(reads.shape[2])
-        self.one_way = {"kept_steps": len(self.record.controls)}
+        self.one_way = {"kept_steps": self.record.controls.shape[0]}
 
 
 class BackwardRun(Run):
@@ -134,7 +134,7 @@ class BackwardRun(Run):
             dense.new_empty(dense.shape) if dense is given else dense
             for dense, given in zip(self.grad_final, grad_final, strict=True)
         ]
-        replayed_steps = min(self.segment_length, len(interface)) - 1
+        replayed_steps = min(self.segment_length, interface.shape[0]) - 1
         self.between = interface.new_empty(replayed_steps, *state[0].shape)
         self.partial = self.grid.partial_sums(fields.size)
         self.one_way = {

@@ -127,8 +127,9 @@ def lrua_write_backward_kernel(
         tl.debug_barrier()
 
 
-def _choice_scratch(grid: Grid) -> tuple[Tensor, Tensor]:
-    return grid.boards(1, torch.int64), grid.boards(1, torch.int64)
+def _choice_scratch(grid: Grid) -> tuple[Tensor, Tensor | int]:
+    least = grid.like.new_empty(grid.batch, grid.parts, grid.tiling.heads, dtype=torch.int64)
+    return least, grid.boards(1, torch.int64)
 
 
 def lrua_write(

@@ -50,16 +50,15 @@ class Arguments:
 
 
 def _specialisation(arguments: Iterable[Any]) -> tuple:
-    return tuple(
-        [
-            _specialisation(x)
-            if isinstance(x, tuple)
-            else (type(x), x >= 2**31)
-            if isinstance(x, (int, float))
-            else x.data_ptr() % ALIGNMENT == 0
-            for x in arguments
-        ]
-    )
+    found: list[object] = []
+    for x in arguments:
+        if type(x) is int:
+            found.append("i64" if x >= 2**31 else "i32")
+        elif isinstance(x, tuple):
+            found.append(_specialisation(x))
+        elif type(x) is not float:
+            found.append(x.data_ptr() % ALIGNMENT == 0)
+    return tuple(found)
 
 
 @explains_failure

@@ -107,8 +107,10 @@ class Grid:
         """Scratch for `arrays` numbers a head and slot."""
         return self.like.new_empty(self.batch, arrays, self.tiling.heads, self.slots)
 
-    def boards(self, count: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        """Scratch on which each program posts one number a head for the others."""
+    def boards(self, count: int, dtype: torch.dtype = torch.float32) -> Tensor | int:
+        """Scratch on which each program posts one number a head for the others, if any."""
+        if self.parts == 1:
+            return 0
         return self.like.new_empty(self.batch, count, self.tiling.heads, self.parts, dtype=dtype)
 
     def partial_sums(self, *shape: int) -> Tensor:
