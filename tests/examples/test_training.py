@@ -194,6 +194,7 @@ def test_bad_flags_are_refused_before_anything_is_written(example, tmp_path, fla
     assert not os.listdir(tmp_path)
 
 
+@pytest.mark.card
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_graphs_give_the_same_losses(example, saved, short_copy):
     example(short_copy, "--sequences 40 --out eager")
