@@ -85,6 +85,9 @@ def launches_per_step(driver, rnn, steps=20):
 def measure_training(name, batch, steps, hidden_size=100):
     """The figures of a training step on sm_90."""
     driver, rnn = stand_in.activate("sm_90"), model(name, hidden_size)
+    with TorchWork():  # a first call also checks its shapes, on stand-ins that would be counted
+        train(rnn, steps, batch)
+    rnn.zero_grad()
     with TorchWork() as work:
         train(rnn, steps, batch)
     cubins = [binary.code for binary in driver.binaries]

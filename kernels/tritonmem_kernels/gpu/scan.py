@@ -83,11 +83,8 @@ def _cublas_product(
         x, out, weight = layer.output, buffers.interface, buffers.interface_weight
     else:
         below = controller.hidden_size if depth else controller.read_size
-        x, out, weight = (
-            layer.seen[..., : below + controller.hidden_columns],
-            layer.gates,
-            layer.weight,
-        )
+        x = layer.seen[..., : below + controller.hidden_columns]
+        out, weight = layer.gates, layer.weight
     if gradients:
         x, out = out, x
     xs, outs = x.unbind(), out.unbind()

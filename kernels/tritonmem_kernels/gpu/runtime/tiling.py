@@ -60,15 +60,15 @@ def tiling_for(slots: int, width: int, heads: int) -> Tiling:
     width_block, head_block = power_of_two(width), power_of_two(heads)
     single, wide_loads = slots * width_block <= SINGLE_PROGRAM_ELEMENTS, width % VECTOR == 0
     # A thread's registers hold 32 numbers of a tile if it loads them four at a time, else 16.
-    elements = TILE_ELEMENTS * (2 if single and wide_loads else 1)
-    # Triton lets a column or a row that is shorter than the threads lie as the tile does. A longer
-    # one is laid out by itself, and passes through shared memory at every use.
+    in_many_warps = TILE_ELEMENTS * (2 if wide_loads else 1)
+    # A tile should have fewer slots and columns than the program has threads. Otherwise Triton lays
+    # out a column or a row by itself, and passes it through shared memory at every use.
     most_slots = WARP_SLOTS if width_block > NARROW else BLOCK_ELEMENTS
+    elements = in_many_warps if single else TILE_ELEMENTS
     tile_slots = max(min(elements // width_block, most_slots, power_of_two(slots)), 1)
-    few = max(tile_slots, width_block) < 32 * FEW_WARPS and 2 * tile_slots * width_block <= (
-        TILE_ELEMENTS * (2 if wide_loads else 1)
-    )
-    warps = FEW_WARPS if few else MANY_WARPS
+    short_sides = max(tile_slots, width_block) < 32 * FEW_WARPS
+    fits_few = tile_slots * width_block <= in_many_warps * FEW_WARPS // MANY_WARPS
+    warps = FEW_WARPS if short_sides and fits_few else MANY_WARPS
 
     tiles = ceil_div(slots, tile_slots)
     # Every program reads every part's softmax summary, so many heads allow fewer parts.
