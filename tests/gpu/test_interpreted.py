@@ -1,6 +1,7 @@
 """What the interpreter can count: bytes moved, and integer overflow at the largest sizes."""
 
-import sys
+import importlib
+import pkgutil
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from triton.runtime.errors import InterpreterError
 from tests.gpu.interpreter import Observer, observing
 from tests.gpu.races import RaceDetector
 from tests.gpu.workloads import MEMORIES, model, run_controllers, run_functions, train
+from tritonmem_kernels import gpu
 from tritonmem_kernels.gpu import forms
 
 pytestmark = pytest.mark.skipif(not triton.knobs.runtime.interpret, reason="needs the interpreter")
@@ -44,7 +46,7 @@ def last_program_only(monkeypatch):
     launch, compute, grid = executor.__call__, builder.binary_op, []
 
     def launch_one(self, *args, **kwargs):
-        grid[:], self.grid = self.grid, (1,)
+        grid[:], self.grid = (*self.grid, 1), (1,)
         assert grid[0] < 2**31
         assert max(grid[1:], default=0) < 2**16
         return launch(self, *args, **kwargs)
@@ -72,8 +74,9 @@ def last_program_only(monkeypatch):
     monkeypatch.setattr(builder, "create_get_num_programs", lambda _, axis: scalar(grid[axis]))
     monkeypatch.setattr(builder, "create_masked_load", load_zeros)
     monkeypatch.setattr(builder, "create_masked_store", lambda *_: None)
-    for name, module in list(sys.modules.items()):
-        if name.startswith("tritonmem_kernels.gpu.") and hasattr(module, "triton"):
+    for found in pkgutil.walk_packages(gpu.__path__, f"{gpu.__name__}."):
+        module = importlib.import_module(found.name)  # a memory's are loaded on first use
+        if hasattr(module, "triton"):
             monkeypatch.setattr(module, "range", lambda *ends: range(*ends)[-1:], raising=False)
 
 
@@ -86,7 +89,7 @@ class TestOffsetsAtTheLimits:
     @pytest.mark.parametrize("name", ["copy", "omniglot"])
     def test_whole_sequences(self, name, monkeypatch, launches):
         monkeypatch.setattr(forms, "SEQUENCE_WEIGHTS", 2**60)
-        train(model(name), steps=30_000, batch=100_000)
+        train(model(name), steps=5, batch=2**30)
         assert len(launches) == 2
 
     def test_functions(self):

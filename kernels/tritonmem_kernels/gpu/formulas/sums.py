@@ -17,12 +17,13 @@ MINUS_ZERO_BITS = tl.constexpr(-(2**31))
 def sum_along(terms: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
     """The sum of a matrix along `AXIS`, which is kept.
 
-    Each term first has a zero added, which takes the fusion in its place. The zero is +0 for the
-    axis's first term and −0 for the others. The compiler drops an addition of −0 where it knows of
-    one, which it does for all but each thread's first term, so this costs next to nothing.
+    Each term first has a zero added, which takes the fusion in its place. The axis's first term
+    gets one that the compiler cannot know to be zero, and the others −0. It drops an addition of
+    −0 where it knows of one, as it does for all but each thread's first term, so this is cheap.
     """
     index = tl.expand_dims(tl.arange(0, terms.shape[AXIS]), 1 - AXIS)
-    zero = tl.where(index == 0, 0, MINUS_ZERO_BITS).to(tl.float32, bitcast=True)
+    unknown_zero = tl.program_id(2)  # no grid has a third axis
+    zero = tl.where(index == 0, unknown_zero, MINUS_ZERO_BITS).to(tl.float32, bitcast=True)
     return tl.sum(terms + zero, AXIS, keep_dims=True)
 
 
