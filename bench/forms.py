@@ -1,6 +1,6 @@
 """`python -m bench.forms OUT`: times a training step on both sides of the GPU's rule.
 
-Each case runs with its products in the kernels, and with cuBLAS's. A limit in `gpu/forms.py`
+Each case runs with one limit of `gpu/forms.py` set just at its `weights`, and just under. The limit
 belongs at the `weights` where the two times cross.
 """
 
@@ -29,12 +29,16 @@ CASES = {
     ],
     "PRODUCT_WEIGHTS": [replace(LARGE, hidden_size=size) for size in (40, 100, 150, 228)],
 }
-SIDES = {"kernel": sys.maxsize, "cublas": 0}
+SIDES = {"SEQUENCE_WEIGHTS": ("whole", "loop"), "PRODUCT_WEIGHTS": ("kernel", "cublas")}
 
 
 def time_both_sides(limit: str, shape: Shape) -> dict[str, Any]:
     forms = importlib.import_module("tritonmem_kernels.gpu.forms")
-    train = Sequence(shape).tritonmem()
+    train, memory = Sequence(shape).tritonmem(), shape.memory()
+    weights = 4 * shape.hidden_size * (memory.read_size + shape.hidden_size)  # the LSTM's gates
+    if limit == "SEQUENCE_WEIGHTS":
+        weights += shape.hidden_size * memory.interface_size
+    weights *= -(-shape.batch // forms.MULTIPROCESSORS)
 
     def with_limit(value: int) -> Callable[[], object]:
         def run() -> object:
@@ -43,15 +47,12 @@ def time_both_sides(limit: str, shape: Shape) -> dict[str, Any]:
 
         return run
 
-    times = take_turns({side: with_limit(value) for side, value in SIDES.items()}, turns=2)
-    memory = shape.memory()
-    weights = 4 * shape.hidden_size * (memory.read_size + shape.hidden_size)
-    if limit == "SEQUENCE_WEIGHTS":
-        weights += shape.hidden_size * memory.interface_size
+    within, past = SIDES[limit]
+    times = take_turns({within: with_limit(weights), past: with_limit(weights - 1)}, turns=2)
     return {
         "sizes": shape.describe(),
         "limit": f"{limit} = {getattr(forms, limit)}",
-        "weights": -(-shape.batch // forms.MULTIPROCESSORS) * weights,
+        "weights": weights,
         "seconds": {side: statistics.median(seconds) for side, seconds in times.items()},
     }
 

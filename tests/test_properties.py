@@ -64,10 +64,17 @@ def seeded(examples):
     )
 
 
+def count_examples(backend, device, interpreted, on_card, otherwise):
+    """On a card every new shape compiles, for seconds."""
+    if backend != "triton":
+        return otherwise
+    return interpreted if is_interpreted(backend, device) else on_card
+
+
 def test_models(backend, device, runs_on):
     small = is_interpreted(backend, device)
 
-    @seeded(8 if small else 80)
+    @seeded(count_examples(backend, device, 8, 20, 80))
     @given(calls(4, 2) if small else calls(11, 9))
     def check(call):
         with runs_on(backend):
@@ -80,7 +87,7 @@ def test_functions(backend, device, runs_on):
     sizes = {"batch": st.integers(1, 3), "slots": SLOTS, "width": WIDTHS, "heads": HEADS}
     sizes |= {"taps": st.sampled_from([1, 3, 9]), "seed": st.integers(0, 1000)}
 
-    @seeded(30 if is_interpreted(backend, device) else 150)
+    @seeded(count_examples(backend, device, 30, 60, 150))
     @given(st.sampled_from(functional.__all__), st.fixed_dictionaries(sizes))
     def check(name, sizes):
         function = getattr(functional, name)

@@ -7,8 +7,11 @@ import sys
 import pytest
 import torch
 
-from bench import gpu_check
+from bench import forms, gpu_check
 from bench.gpu_check import Check
+from bench.shape import Shape
+from tritonmem_kernels.gpu import scan
+from tritonmem_kernels.gpu.forms import Form
 
 
 def python(name, code, **options):
@@ -53,3 +56,17 @@ def test_tests_are_selected_by_their_fixtures():
     assert "test_model_on_auto_defers_to_its_memory[triton-ntm]" in selected
     assert "numba" not in selected
     assert "test_triton_refuses_cpu_tensors" not in selected
+
+
+@pytest.mark.parametrize(("limit", "slots"), [("SEQUENCE_WEIGHTS", 7), ("PRODUCT_WEIGHTS", 40_000)])
+def test_the_timed_sides_are_two_forms(limit, slots, monkeypatch):
+    chosen = []
+    monkeypatch.setattr(scan, "schedule", lambda _, __, form, ___: chosen.append(form) or [])
+    monkeypatch.setattr(
+        forms, "take_turns", lambda runs, turns: [run() for run in runs.values()] and {}
+    )
+    monkeypatch.setattr("bench.shape.BACKEND", "triton")
+    forms.time_both_sides(limit, Shape("ntm", batch=1, steps=1, slots=slots, width=4))
+    within, past = chosen[0], chosen[-1]
+    assert within == Form(limit == "SEQUENCE_WEIGHTS", gates=True, interface=True)
+    assert past == Form(False, gates=limit == "SEQUENCE_WEIGHTS", interface=True)
