@@ -14,6 +14,7 @@ from triton.runtime.jit import JITFunction
 
 from tests.gpu import stand_in
 from tests.gpu.workloads import MEMORIES, model, run_controllers, run_functions, train
+from tritonmem_kernels.gpu.runtime import launch
 
 # Tensor cores would round to TF32, and atomics would add in any order.
 FORBIDDEN_INSTRUCTIONS = re.compile(r"\b(H\w*MMA|ATOM\w*|REDG?)\.")
@@ -34,7 +35,7 @@ class TorchWork(TorchDispatchMode):
                 return op._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         self.storages.update(storages_in((args, kwargs)))
         results = op(*args, **kwargs)
-        if not (op.is_view or "empty" in op.name()):
+        if not (op.is_view or "empty" in op.name() or op.namespace == "prim"):
             self.launches.append(op.name())
         for storage in storages_in(results):
             if storage not in self.storages:
@@ -65,6 +66,8 @@ def compile_everything(target, thorough):
         names += ["ntm-ones", "lrua-ones", "ntm-limits", "lrua-limits"]
     for name in names:
         train(model(name), masked=True)
+    if thorough:  # some buffers are past 2 GiB, which AMD's compiler tells apart
+        train(model("ntm-large"), steps=100, batch=256, masked=True)
     kernels = sorted({binary.name for binary in driver.binaries})
     shared_memory = max(binary.shared_memory for binary in driver.binaries)
     return kernels, shared_memory, sum(map(count_uneven_sums, driver.ptx))
@@ -134,6 +137,13 @@ def bindings_after_the_first_call(name):
         first = bind.call_count
         use()
     return first, bind.call_count - first
+
+
+def addresses_in_32_bits():
+    """The pointers that AMD's compiler takes to be near, in binaries that large batches reuse."""
+    stand_in.activate("gfx942")
+    train(model("ntm-odd", hidden_size=7))
+    return sum(x.asm["ttir"].count("pointer_range") for x in launch._compiled.values())
 
 
 def uneven_sums_of_a_plain_sum():

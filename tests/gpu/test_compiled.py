@@ -35,6 +35,10 @@ def test_every_kernel_compiles_within_shared_memory(target):
     assert uneven_sums == 0
 
 
+def test_a_prepared_launch_assumes_no_small_storage():
+    assert with_compiler(compiled.addresses_in_32_bits) == 0
+
+
 def test_an_uneven_sum_is_noticed():
     assert with_compiler(compiled.uneven_sums_of_a_plain_sum) == 1
 

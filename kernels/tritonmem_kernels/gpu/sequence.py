@@ -146,7 +146,8 @@ def backward_kernel(
         grad_final_ptr = memory_at(grad_final_ptr, 0, span, TILING)
         grad_state_ptr = memory_at(grad_state_ptr, 0, span, TILING)
         held = take_hold(grad_final_ptr, span, TILING)
-    for turn in range(steps if PLAN.whole else 1):
+    # Addresses that were hoisted out of this loop would take the registers that the tiles need.
+    for turn in tl.range(steps if PLAN.whole else 1, disable_licm=True):
         t = start - turn
         if buffers is not None:
             step = step_at(t, steps, None, buffers, span, FIELDS, TILING)

@@ -19,6 +19,7 @@ from tritonmem_kernels.gpu.formulas.products import add_outer, store_dots
 from tritonmem_kernels.gpu.formulas.softmax import Upstream, post_mean_grad, weigh_span_backward
 from tritonmem_kernels.gpu.interface import activate_backward
 from tritonmem_kernels.gpu.lrua.heads import fields, strength_of, write_of, write_tile
+from tritonmem_kernels.gpu.phases import Stages
 from tritonmem_kernels.gpu.run import BackwardRun
 from tritonmem_kernels.gpu.runtime.access import (
     Span,
@@ -33,6 +34,7 @@ from tritonmem_kernels.gpu.runtime.access import (
     tile_at,
     zero_vectors,
 )
+from tritonmem_kernels.gpu.runtime.tiling import FEW_WARPS, MAX_REGISTERS
 from tritonmem_kernels.gpu.step import EPS, Backflow, Step, fetch, pass_on, put
 
 
@@ -172,3 +174,8 @@ class Backward(BackwardRun):
         super().__init__(fields(settings), *arguments)
         ends = tuple(self.grad_final[1:]), tuple(self.grad_state[1:])
         self.own = *ends, self.grid.per_slot(3), self.grid.boards(1)
+
+    def stages(self) -> Stages:
+        """With 32 numbers of each of three tiles, a thread would spill under the usual limit."""
+        stages = super().stages()
+        return stages._replace(registers=MAX_REGISTERS) if stages.warps == FEW_WARPS else stages

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 from triton import knobs
 from triton.runtime import driver
 
@@ -61,6 +63,22 @@ def _specialisation(arguments: Iterable[Any]) -> tuple:
     return tuple(found)
 
 
+class _Pointer:
+    """A tensor as the compiler is told of it: no more than a prepared launch's key holds."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.dtype = tensor.dtype
+        # Bytes are loaded singly, so a slice of them may as well share one binary with the rest.
+        self.offset = 1 if tensor.element_size() == 1 else tensor.data_ptr() % ALIGNMENT
+
+    def data_ptr(self) -> int:
+        return self.offset
+
+    def ptr_range(self) -> int:
+        """On AMD, Triton would otherwise address a storage under 2 GiB in 32 bits."""
+        return 2**63 - 1
+
+
 @explains_failure
 def prepare(kernel: Any, programs: Programs, *shares: Arguments) -> Launch:
     """Return a function that launches `kernel`, given its first argument.
@@ -76,6 +94,7 @@ def prepare(kernel: Any, programs: Programs, *shares: Arguments) -> Launch:
     device = driver.active.get_current_device()
     key = kernel.fn, device, programs.warps, programs.registers, *[x.key for x in shares]
     if (compiled := _compiled.get(key)) is None:
-        compiled = _compiled[key] = kernel.warmup(0, *rest, grid=grid, **programs.options())
+        described = tree_map_only(Tensor, _Pointer, rest)
+        compiled = _compiled[key] = kernel.warmup(0, *described, grid=grid, **programs.options())
     run, stream = compiled[grid], driver.active.get_current_stream(device)
     return lambda first: run(first, *rest, stream=stream)
