@@ -14,7 +14,10 @@ from tests.support.models import (
 )
 from tritonmem import LRUAMemory, NTMMemory, functional
 
-SLOTS = st.integers(1, 9) | st.integers(10, 140)
+# Hypothesis mixes in the literals of 100 or more from any of the project's loaded modules.
+# Every range stays under that, so that the draws do not change with the source or the tests' order.
+SLOTS = st.integers(1, 9) | st.tuples(st.integers(5, 70), st.integers(5, 70)).map(sum)
+SEEDS = st.integers(0, 99)
 WIDTHS = st.integers(2, 5) | st.integers(6, 36)
 HEADS = st.integers(1, 4)
 
@@ -45,7 +48,7 @@ def calls(draw, most_steps, most_rows):
     rnn = make_rnn(draw(memories()), output_size=draw(WIDTHS), **options)
 
     steps, batch = draw(st.integers(1, most_steps)), draw(st.integers(1, most_rows))
-    torch.manual_seed(draw(st.integers(0, 1000)))
+    torch.manual_seed(draw(SEEDS))
     inputs = sequence_inputs(rnn, steps, batch)
     if draw(st.booleans()):
         inputs["lengths"] = torch.randint(steps + 1, (batch,))
@@ -85,7 +88,7 @@ def test_models(backend, device, runs_on):
 
 def test_functions(backend, device, runs_on):
     sizes = {"batch": st.integers(1, 3), "slots": SLOTS, "width": WIDTHS, "heads": HEADS}
-    sizes |= {"taps": st.sampled_from([1, 3, 9]), "seed": st.integers(0, 1000)}
+    sizes |= {"taps": st.sampled_from([1, 3, 9]), "seed": SEEDS}
 
     @seeded(count_examples(backend, device, 30, 60, 150))
     @given(st.sampled_from(functional.__all__), st.fixed_dictionaries(sizes))
