@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from bench.changed import InPlace, NormedController, Traced
 from bench.goals import GRAPH, PLAIN, Goal
 from bench.settings import ON_GPU, TINY
 from bench.shape import CONTROLLERS, Shape
@@ -49,6 +50,9 @@ ODD = {
     "lrua": Shape("lrua", 5, 23, 1001, 33, 3, input_size=17, hidden_size=75),
 }
 LARGE = {"ntm": Shape("ntm", 8, 32, 4096, 64), "lrua": Shape("lrua", 8, 32, 4096, 64, 4)}
+
+LONG = {kind: replace(shape, steps=100, slots=2048) for kind, shape in LARGE.items()}
+CHANGES = {"layer-norm": NormedController, "trace": Traced}
 
 EXTRA, QUICK = ("extra",), ("quick",)
 ANY_SHAPE = (Goal("compiled", 2), Goal("jax", 1))
@@ -124,12 +128,13 @@ def _masks() -> Iterator[Case]:
 def _other_interfaces() -> Iterator[Case]:
     for kind, small in SMALL.items():
         streaming = Streaming(replace(small, batch=1, steps=20))
-        yield _compiled_on_request(Case("step", f"{kind}-step", streaming, (Goal("eager", 3),)))
+        goals = Goal("eager", 3), Goal("fastest", 1)
+        yield _compiled_on_request(Case("step", f"{kind}-step", streaming, goals))
         yield Case(
             "own-controller",
             f"{kind}-own-controller",
             OwnController(small),
-            (Goal("eager", 2),),
+            (Goal("eager", 2), Goal("compiled", 1.2)),
             baselines=("eager",),
             extra_baselines=("compiled",),
         )
@@ -137,6 +142,20 @@ def _other_interfaces() -> Iterator[Case]:
             inference = Case("inference", f"{kind}-{size}-inference", Sequence(shape, train=False))
             memory = Case("memories", f"{kind}-{size}-memory", MemorySteps(replace(shape, steps=8)))
             yield from map(_compiled_on_request, (inference, memory))
+
+
+def _changed() -> Iterator[Case]:
+    def case(section: str, name: str, work: Workload, usual: Workload, most: float) -> Case:
+        goals = (Goal("built-in", 1 / most),)
+        return Case(section, name, work, goals, baselines=(), variants={"built-in": usual})
+
+    for kind, shape in LONG.items():
+        for name, change in CHANGES.items():
+            yield case("changed", f"{kind}-{name}", change(shape), Sequence(shape), 1.8)
+    for kind, shape in LARGE.items():
+        yield case(
+            "in-place", f"{kind}-in-place", InPlace(shape), Sequence(shape, train=False), 1.3
+        )
 
 
 def _functions() -> Iterator[Case]:
@@ -182,6 +201,7 @@ def random_cases(count: int, seed: int) -> list[Case]:
 
 def fixed_cases() -> list[Case]:
     tables = [_headline, _other_shapes, _masks, _other_interfaces, _functions, _slots, _scaling]
+    tables.append(_changed)
     if ON_GPU or TINY:
         tables.append(_bandwidth)
     return [case for table in tables for case in table()]

@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 from typing import NamedTuple
 
-from bench.cases import LARGE, SMALL
+from bench.cases import CHANGES, LARGE, LONG, SMALL
 from bench.contenders import build, sized
 from bench.peak import peak_growth
 from bench.settings import ON_GPU
@@ -21,6 +21,7 @@ class Footprint(NamedTuple):
     shape: Shape
     most_bytes: int | None = None
     baselines: tuple[str, ...] = ("eager", "compiled")
+    workload: type[Sequence] = Sequence
 
 
 def _long(shape: Shape) -> Footprint:
@@ -35,19 +36,25 @@ FOOTPRINTS = {
     "lrua-long": _long(LARGE["lrua"]),
     # No baseline: eager PyTorch would keep several copies of 8 MiB for every head and step.
     "ntm-64k": Footprint(Shape("ntm", 1, 100, 65536, 32, 4, 4), 2**30, baselines=()),
+    **{
+        f"{kind}-{name}": Footprint(shape, baselines=(), workload=workload)
+        for kind, shape in LONG.items()
+        for name, workload in {"built-in": Sequence, **CHANGES}.items()
+    },
 }
 
 
-def measure(shape: Shape, contender: str) -> tuple[int, float]:
+def measure(footprint: Footprint, contender: str) -> tuple[int, float]:
+    shape, workload = sized(Sequence(footprint.shape)).shape, footprint.workload
     # Load or compile the code on a run too small to leave buffers behind. Only `torch.compile`
     # needs the real number of slots for that.
     slots = shape.slots if contender == "compiled" else shape.shrunk().slots
-    build(Sequence(replace(shape, steps=3, slots=slots)), contender)()
-    run, seconds = build(Sequence(shape), contender), []
+    build(workload(replace(shape, steps=3, slots=slots)), contender)()
+    run, seconds = build(workload(shape), contender), []
     if not ON_GPU and hasattr(ctypes.CDLL(None), "malloc_trim"):
         ctypes.CDLL(None).malloc_trim(0)
     return peak_growth(lambda: seconds.append(time_once(run))), seconds[0]
 
 
 if __name__ == "__main__":
-    print(*measure(sized(Sequence(FOOTPRINTS[sys.argv[1]].shape)).shape, sys.argv[2]))
+    print(*measure(FOOTPRINTS[sys.argv[1]], sys.argv[2]))

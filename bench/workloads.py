@@ -42,7 +42,7 @@ class Workload(ABC):
         return plain_rnn.arrange_weights(self.shape, self.shape.rnn().state_dict())
 
 
-def _training(xp: Framework, model: Callable, variables: dict[str, Any], constants: Any) -> Run:
+def training(xp: Framework, model: Callable, variables: dict[str, Any], constants: Any) -> Run:
     """A training step without the optimiser: a loss on the model's output, and its gradients."""
 
     def loss(variables: dict[str, Array], constants: Any) -> list[Array]:
@@ -81,7 +81,7 @@ class Sequence(Workload):
 
     def _run(self, xp: Framework, model: Callable, weights: Any, constants: Any) -> Run:
         if self.train:
-            return _training(xp, model, weights, constants)
+            return training(xp, model, weights, constants)
         return xp.forward(lambda *arguments: [model(*arguments)], weights, *constants)
 
 
@@ -130,7 +130,7 @@ class MemorySteps(Workload):
             return xp.scan(step, initial, [variables["interface"]])
 
         interface = self._sequence(self.shape.memory().interface_size)
-        return _training(xp, model, {"interface": interface}, [initial])
+        return training(xp, model, {"interface": interface}, [initial])
 
 
 class CellController(nn.LSTMCell):
@@ -175,7 +175,7 @@ class OwnController(Workload):
 
     def _run(self, rnn: MemoryAugmentedRNN, model: Callable) -> Run:
         input = self._sequence(self.shape.input_size)
-        return _training(PyTorch(), model, dict(rnn.named_parameters()), [input])
+        return training(PyTorch(), model, dict(rnn.named_parameters()), [input])
 
 
 # name: the axes of each argument, and of each output

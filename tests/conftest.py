@@ -9,6 +9,8 @@ from unittest import mock
 import pytest
 import torch
 
+from tritonmem.ops.functions import FunctionOp
+
 # Triton reads this when it is imported.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -16,14 +18,6 @@ if not torch.cuda.is_available():
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 PACKAGES = {"numba": "tritonmem_kernels.cpu", "triton": "tritonmem_kernels.gpu"}
-FUNCTIONS = (
-    "cosine_similarity",
-    "content_weights",
-    "circular_shift",
-    "sharpen",
-    "erase_add",
-    "lrua_write",
-)
 TRITON = pytest.param("triton", marks=pytest.mark.skipif(not HAS_TRITON, reason="needs Triton"))
 
 if not HAS_TRITON:
@@ -80,31 +74,37 @@ def device(request):
 def runs_on():
     """`with runs_on("triton"): ...` fails unless that back end, and no other, ran in the block.
 
-    It yields the names of the entry points called, such as "sharpen_backward" or "forward".
+    It yields a name for each plan that ran: a function's, such as "sharpen_backward"; "forward" or
+    "backward" for a scan or a step; and "chain_forward" or "chain_backward".
     """
+
+    def name_of(plan):
+        way, operation = plan.__name__.rpartition("_")[2], getattr(plan, "__self__", None)
+        if isinstance(operation, FunctionOp):
+            return operation.name + "_backward" * (way == "backward")
+        return way if operation or plan.__module__.endswith("repeated") else f"chain_{way}"
 
     @contextlib.contextmanager
     def check(expected):
         ran, calls = set(), []
 
-        def spy(backend, owner, name):
-            function = getattr(owner, name)
+        def spy(backend, package, name):
+            function = getattr(package, name)
 
-            def noted(*args, **kwargs):
-                ran.add(backend)
-                calls.append(name)
-                return function(*args, **kwargs)
+            def noted(plan, *arguments):
+                results = function(plan, *arguments)
+                if results is not None:
+                    ran.add(backend)
+                    calls.append(name_of(plan))
+                return results
 
-            return mock.patch.object(owner, name, noted)
+            return mock.patch.object(package, name, noted)
 
         with contextlib.ExitStack() as stack:
             for backend, path in PACKAGES.items():
                 package = importlib.import_module(path)
-                for name in FUNCTIONS:
+                for name in {"run", "start", "repeat"}.intersection(package.__all__):
                     stack.enter_context(spy(backend, package, name))
-                    stack.enter_context(spy(backend, package, f"{name}_backward"))
-                for name in ("forward", "backward"):
-                    stack.enter_context(spy(backend, package.scan, name))
             yield calls
         assert (ran or {"reference"}) == {expected}
 

@@ -5,7 +5,7 @@ import torch
 
 from tests.support.errors import refuses
 from tests.support.functions import each_function, function_inputs
-from tests.support.models import both_memories, make_memory, make_rnn, random_input
+from tests.support.models import each_memory, make_memory, make_rnn, random_input
 from tests.support.tensors import to
 from tritonmem.functional import sharpen
 
@@ -22,7 +22,7 @@ def test_auto_goes_by_device_and_dtype(function, device, runs_on):
         function(**to(inputs, "meta"))
 
 
-@both_memories
+@each_memory
 def test_model_on_auto_defers_to_its_memory(kind, any_backend, device, runs_on):
     rnn = make_rnn(make_memory(kind, backend=any_backend), device=device)
     with runs_on(any_backend):
@@ -66,6 +66,6 @@ def test_failing_kernel_is_not_hidden_by_a_fallback(monkeypatch):
     def fail(*arguments):
         raise RuntimeError("the kernel failed")
 
-    monkeypatch.setattr("tritonmem_kernels.cpu.sharpen", fail)
+    monkeypatch.setattr("tritonmem_kernels.cpu.run", fail)
     with pytest.raises(RuntimeError, match="the kernel failed"):
         sharpen(**function_inputs(sharpen))

@@ -1,6 +1,6 @@
 """The built-in controllers' options, parameters and state."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,9 @@ from tritonmem.reference import controller as definition
 from tritonmem.scan.arguments import Layout
 from tritonmem.scan.weights import weight_shapes
 from tritonmem_kernels.contract import GRU, LSTM, RELU, TANH
+
+ControllerName = Literal["lstm", "gru", "rnn", "feedforward"]
+Nonlinearity = Literal["tanh", "relu"]
 
 CONTROLLERS = {"lstm": 2, "gru": 1, "rnn": 1, "feedforward": 0}  # state tensors per layer
 NONLINEARITIES = {"tanh": TANH, "relu": RELU}

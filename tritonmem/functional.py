@@ -8,7 +8,8 @@ Each returns new tensors in its inputs' promoted dtype, and computes in float32 
 
 from torch import Tensor
 
-from tritonmem.function_ops import FunctionOp, publish
+from tritonmem.ops.backends import Backend
+from tritonmem.ops.functions import FunctionOp, publish
 from tritonmem_kernels.contract import COSINE_EPS
 
 __all__ = [
@@ -38,7 +39,7 @@ _LRUA_WRITE = FunctionOp(
 
 @publish
 def cosine_similarity(
-    keys: Tensor, memory: Tensor, eps: float = COSINE_EPS, *, backend: str = "auto"
+    keys: Tensor, memory: Tensor, eps: float = COSINE_EPS, *, backend: Backend = "auto"
 ) -> Tensor:
     """`k·m / (sqrt(k·k + eps²) · sqrt(m·m + eps²))` for every key and slot.
 
@@ -54,7 +55,7 @@ def content_weights(
     strength: Tensor,
     eps: float = COSINE_EPS,
     *,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> Tensor:
     """The softmax over slots of `strength · cosine_similarity(keys, memory)`.
 
@@ -64,7 +65,7 @@ def content_weights(
 
 
 @publish
-def circular_shift(weights: Tensor, shift: Tensor, *, backend: str = "auto") -> Tensor:
+def circular_shift(weights: Tensor, shift: Tensor, *, backend: Backend = "auto") -> Tensor:
     """`out[i] = Σ_j shift[j] · weights[(i − j + S//2) mod N]`: the last tap moves the focus up.
 
     weights `[B,H,N]`, shift `[B,H,S]` with S odd → `[B,H,N]`.
@@ -73,7 +74,7 @@ def circular_shift(weights: Tensor, shift: Tensor, *, backend: str = "auto") -> 
 
 
 @publish
-def sharpen(weights: Tensor, gamma: Tensor, *, backend: str = "auto") -> Tensor:
+def sharpen(weights: Tensor, gamma: Tensor, *, backend: Backend = "auto") -> Tensor:
     """`w^γ / Σ w^γ`, as the softmax over slots of `gamma · log(max(weights, 0) + 1e-16)`.
 
     weights `[B,H,N]`, gamma `[B,H]` → `[B,H,N]`.
@@ -83,7 +84,7 @@ def sharpen(weights: Tensor, gamma: Tensor, *, backend: str = "auto") -> Tensor:
 
 @publish
 def erase_add(
-    memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor, *, backend: str = "auto"
+    memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor, *, backend: Backend = "auto"
 ) -> Tensor:
     """`memory · Π_h (1 − w_h ⊗ e_h) + Σ_h w_h ⊗ a_h`: all heads erase, then all add.
 
@@ -100,7 +101,7 @@ def lrua_write(
     values: Tensor,
     gate: Tensor,
     *,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> tuple[Tensor, Tensor]:
     """Clear the least-used slot, then write `values` where `gate` says.
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
+from tritonmem.checks import check_tensor
 from tritonmem.memory.base import Memory
 from tritonmem.parameters import assign
 
@@ -17,4 +18,9 @@ class InterfaceLinear(nn.Linear):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        assign(self.bias, self.initial_bias())
+        assign_bias(self, self.initial_bias())
+
+
+def assign_bias(layer: Any, initial_bias: Tensor) -> None:
+    check_tensor("memory.initial_bias()", initial_bias, layer.bias.shape)
+    assign(layer.bias, initial_bias)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tritonmem_kernels.torch_internals import own_parameters
+
 
 def leading_weight(module: nn.Module, name: str) -> Tensor | None:
     """A tensor with the dtype and device of the weight `name`, or None if there is none.
@@ -13,7 +15,7 @@ def leading_weight(module: nn.Module, name: str) -> Tensor | None:
     The attribute itself comes last: pruning and the older `weight_norm` leave there what they
     computed in the last call, before any `to`.
     """
-    weight = module._parameters.get(name)
+    weight = own_parameters(module).get(name)
     if weight is not None:
         return weight
     candidates = chain(module.parameters(), [getattr(module, name, None)])

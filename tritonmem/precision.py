@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+
+from tritonmem_kernels.torch_internals import any_autocast_is_on, pytree
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -17,15 +18,15 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
-def widened(tree: Any, dtype: torch.dtype) -> Any:
-    """The pytree, with its tensors of `dtype` in the dtype that they are computed in."""
-    wide = compute_dtype(dtype)
-    return tree_map_only(Tensor, lambda x: cast(x, wide) if x.dtype == dtype else x, tree)
+def widened(tree: Any) -> Any:
+    """The pytree, with its half-precision tensors in float32."""
+    halves = torch.bfloat16, torch.float16
+    return pytree.tree_map_only(Tensor, lambda x: x.float() if x.dtype in halves else x, tree)
 
 
 def autocast_dtype(device: torch.device) -> torch.dtype | None:
     """The dtype that autocast gives on `device`, or None where it is off."""
-    if not torch._C._is_any_autocast_enabled():
+    if not any_autocast_is_on():
         return None
     kind = device.type
     # torch 2.11 cannot compile `is_autocast_available`.

@@ -1,35 +1,58 @@
 """`MemoryAugmentedRNN`: a controller and a memory behind `nn.LSTM`'s way of calling."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, Unpack, overload
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
+from typing_extensions import TypeVar
 
-from tritonmem import hooks, own_state, stepwise, streaming
-from tritonmem.backends import check_backend, choose_backend
-from tritonmem.checks import (
-    FLOAT_DTYPES,
-    check_choice,
-    check_count,
-    check_flag,
-    check_tensor,
+from tritonmem.checks import FLOAT_DTYPES, check_choice, check_count, check_flag, check_tensor
+from tritonmem.controller import (
+    BuiltinController,
+    ControllerName,
+    Nonlinearity,
+    check_controller,
+    check_dropout,
 )
-from tritonmem.controller import BuiltinController, check_controller, check_dropout
-from tritonmem.fusion import is_stock_memory, run_scan, scan_weights
-from tritonmem.interface import InterfaceLinear
+from tritonmem.execution import starting
+from tritonmem.execution.call import run
+from tritonmem.execution.repeated import repeat_step
+from tritonmem.execution.stepwise import TRACED
+from tritonmem.interface import InterfaceLinear, assign_bias
 from tritonmem.memory.base import Memory
-from tritonmem.modes import reset_modes
-from tritonmem.parameters import assign, is_sharded, leading_weight
-from tritonmem.precision import autocast_dtype, cast, compute_dtype, widened
-from tritonmem.reference.rnn import Parts
+from tritonmem.memory.fused import FusedMemory
+from tritonmem.memory.lrua import LRUAMemory, LRUAState
+from tritonmem.memory.ntm import NTMMemory, NTMState
+from tritonmem.ops.backends import Backend, check_backend
+from tritonmem.ops.modes import reset_modes
+from tritonmem.parameters import is_sharded, leading_weight
+from tritonmem.precision import autocast_dtype, compute_dtype
 from tritonmem.sequences import Batch
 from tritonmem.state import RNNState, Trace
-from tritonmem_kernels.contract import HOLD
+
+MemoryName = Literal["ntm", "lrua"]
+MemoryType = TypeVar("MemoryType", bound=Memory | None, default=Any)
+MemoryState = TypeVar("MemoryState", default=Any)
+OwnMemory = TypeVar("OwnMemory", bound=Memory)
 
 
-class MemoryAugmentedRNN(nn.Module):
+class _Options(TypedDict, total=False):
+    """The constructor's other keywords, for its overloads."""
+
+    output_size: int | None
+    controller: nn.Module | ControllerName
+    num_layers: int
+    nonlinearity: Nonlinearity
+    dropout: float
+    batch_first: bool
+    backend: Backend
+    device: torch.device | str | None
+    dtype: torch.dtype | None
+
+
+class MemoryAugmentedRNN(nn.Module, Generic[MemoryType, MemoryState]):
     """A recurrent network with an external memory.
 
     In a step the controller takes the input and the previous reads, the `interface` layer turns
@@ -40,7 +63,7 @@ class MemoryAugmentedRNN(nn.Module):
         input_size: the numbers in one step of input.
         hidden_size: the size of the controller's output.
         output_size: the numbers in one step of output; `hidden_size` by default.
-        memory: an `NTMMemory` or `LRUAMemory`, "ntm" or "lrua" for their defaults, or None.
+        memory: a `Memory`, "ntm" or "lrua" for the defaults of those two, or None.
         controller: "lstm", "gru", "rnn", "feedforward", or a module with
             `initial_state(batch_size)` and
             `forward(input [B,input_size + read_size], state) -> (output [B,hidden_size], state)`.
@@ -51,19 +74,42 @@ class MemoryAugmentedRNN(nn.Module):
         backend: "auto" (the memory's), "triton", "numba" or "reference".
     """
 
+    # The overloads tell a type checker what `rnn.memory` and `state.memory` are.
+    # fmt: off
+    @overload
+    def __init__(
+        self: "MemoryAugmentedRNN[NTMMemory, NTMState]", input_size: int, hidden_size: int,
+        *, memory: NTMMemory | Literal["ntm"] = "ntm", **options: Unpack[_Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "MemoryAugmentedRNN[LRUAMemory, LRUAState]", input_size: int, hidden_size: int,
+        *, memory: LRUAMemory | Literal["lrua"], **options: Unpack[_Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "MemoryAugmentedRNN[OwnMemory, Any]", input_size: int, hidden_size: int,
+        *, memory: OwnMemory, **options: Unpack[_Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "MemoryAugmentedRNN[Any, Any]", input_size: int, hidden_size: int,
+        *, memory: Memory | MemoryName | None, **options: Unpack[_Options],
+    ) -> None: ...
+    # fmt: on
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
         *,
         output_size: int | None = None,
-        memory: Memory | str | None = "ntm",
-        controller: nn.Module | str = "lstm",
+        memory: Memory | MemoryName | None = "ntm",
+        controller: nn.Module | ControllerName = "lstm",
         num_layers: int = 1,
-        nonlinearity: str = "tanh",
+        nonlinearity: Nonlinearity = "tanh",
         dropout: float = 0.0,
         batch_first: bool = False,
-        backend: str = "auto",
+        backend: Backend = "auto",
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -80,10 +126,8 @@ class MemoryAugmentedRNN(nn.Module):
         if dtype is not None and dtype not in FLOAT_DTYPES:
             raise TypeError(f"dtype: expected a floating dtype, got {dtype}")
         check_controller(controller, num_layers, nonlinearity)
-        if memory is not None and not isinstance(memory, Memory):
-            check_choice("memory", memory, Memory.by_name)
-            memory = Memory.by_name[memory]()  # type: ignore[call-arg]
-        read_size = 0 if memory is None else memory.read_size
+        module = _as_memory(memory)
+        read_size = 0 if module is None else module.read_size
 
         factory: dict[str, Any] = {"device": device, "dtype": dtype}
         self.controller: Any = (
@@ -99,9 +143,11 @@ class MemoryAugmentedRNN(nn.Module):
             if isinstance(controller, str)
             else controller.to(**factory)
         )
-        self.memory = memory
+        self.memory: MemoryType = module
+        if module is not None:
+            module.to(**factory)
         self.interface: nn.Linear | None = (
-            None if memory is None else InterfaceLinear(hidden_size, memory, **factory)
+            None if module is None else InterfaceLinear(hidden_size, module, **factory)
         )
         self.output = nn.Linear(hidden_size + read_size, self.output_size, **factory)
 
@@ -119,30 +165,35 @@ class MemoryAugmentedRNN(nn.Module):
             if module is not self and hasattr(module, "reset_parameters"):
                 module.reset_parameters()  # type: ignore[operator]
         if self.memory is not None and self.interface is not None:  # either may be a replacement
-            assign(self.interface.bias, self.memory.initial_bias())
+            assign_bias(self.interface, self.memory.initial_bias())
 
     def flatten_parameters(self) -> None:
         """Do nothing. Code written for `nn.LSTM` calls this; no layout here depends on it."""
 
-    def initial_state(self, batch_size: int) -> RNNState:
-        """The state before any step, on the model's device."""
+    def initial_state(self, batch_size: int, **options: Any) -> RNNState[MemoryState]:
+        """The state before any step, on the model's device. The options go to the memory's."""
         batch_size = check_count("batch_size", batch_size, least=0)
         weight, memory = self._any_weight(), self.memory
-        dtype = compute_dtype(weight.dtype)
-        return RNNState(
-            stepwise.initial_state(self.controller, batch_size),
-            torch.zeros((batch_size, *_read_shape(memory)), dtype=dtype, device=weight.device),
-            None if memory is None else memory.initial_state(batch_size, weight.device, dtype),
+        if memory is None and options:
+            raise TypeError(f"options: expected none without a memory, got {', '.join(options)}")
+        like = torch.empty(0, dtype=compute_dtype(weight.dtype), device=weight.device)
+        state: RNNState = RNNState(
+            starting.initial_controller(self.controller, batch_size),
+            starting.initial_reads(memory, batch_size, like),
+            None
+            if memory is None
+            else starting.initial_memory(memory, batch_size, like, **options),
         )
+        return state
 
     def forward(
         self,
         input: Tensor | PackedSequence,
-        state: RNNState | None = None,
+        state: RNNState[MemoryState] | None = None,
         *,
         lengths: Tensor | Sequence[int] | None = None,
         reset: Tensor | None = None,
-    ) -> tuple[Any, RNNState]:
+    ) -> tuple[Any, RNNState[MemoryState]]:
         """Run a sequence: `[T,B,input_size]` → `[T,B,output_size]` and the final state.
 
         Args:
@@ -152,37 +203,51 @@ class MemoryAugmentedRNN(nn.Module):
             reset: boolean `[T,B]`. Where it is set, the row returns to `initial_state()` first.
         """
         batch = self._batch(input, lengths, reset)
-        output, state = self._run(batch.input, state, batch.modes)
+        output, state, _ = run(self, batch.input, state, batch.modes, batch.resets)
         return batch.restore_output(output), state
 
+    if TYPE_CHECKING:
+        __call__ = forward
+
     def step(
-        self, input: Tensor, state: RNNState | None = None, *, reset: Tensor | None = None
-    ) -> tuple[Tensor, RNNState]:
-        """Take one step: `[B,input_size]` → `[B,output_size]` and the new state; `reset [B]`."""
-        if state is not None and (result := streaming.step(self, input, state, reset)):
+        self,
+        input: Tensor,
+        state: RNNState[MemoryState] | None = None,
+        *,
+        reset: Tensor | None = None,
+        inplace: bool = False,
+    ) -> tuple[Tensor, RNNState[MemoryState]]:
+        """Take one step: `[B,input_size]` → `[B,output_size]` and the new state; `reset [B]`.
+
+        With `inplace`, which needs `torch.no_grad()`, the caller gives up `state` and its views. A
+        memory that such a step returned is overwritten, and any other is copied first.
+        """
+        if result := repeat_step(self, input, state, reset, inplace):
             return result
+        if check_flag("inplace", inplace) and torch.is_grad_enabled():
+            raise RuntimeError("inplace: expected torch.no_grad() or torch.inference_mode()")
         dtypes, device = self._accepted_input()
         check_tensor("input", input, ("B", self.input_size), dtypes, device)
         mode = reset_modes(reset, input.shape[:1], device)
         modes = None if mode is None else mode.unsqueeze(0)
-        output, state = self._run(input.unsqueeze(0), state, modes)
+        resets = reset is not None
+        output, state, _ = run(self, input.unsqueeze(0), state, modes, resets, in_place=inplace)
         return output.squeeze(0), state
 
     def trace(
         self,
         input: Tensor | PackedSequence,
-        state: RNNState | None = None,
+        state: RNNState[MemoryState] | None = None,
         *,
         lengths: Tensor | Sequence[int] | None = None,
         reset: Tensor | None = None,
-    ) -> Trace:
-        """Like a call, but slower, and with every step's read and write weights `[T,B,heads,N]`."""
+    ) -> Trace[MemoryState]:
+        """Like a call, with every step's read and write weights `[T,B,heads,N]`."""
         batch = self._batch(input, lengths, reset)
-        heads: list[list[Tensor]] = []
-        output, state = self._run(batch.input, state, batch.modes, heads)
-        heads = heads or [[weights[:0] for weights in _head_weights(state)]]
-        read, write = (torch.cat(sequence) for sequence in zip(*heads, strict=True))
-        return Trace(batch.restore_output(output), state, batch.restore(read), batch.restore(write))
+        output, state, heads = run(self, batch.input, state, batch.modes, batch.resets, trace=True)
+        absent = state.reads.new_zeros(*batch.input.shape[:2], 0, 0)
+        read, write = (batch.restore(heads.get(name, absent)) for name in TRACED)
+        return Trace(batch.restore_output(output), state, read, write)
 
     def _any_weight(self) -> Tensor:
         """For the model's dtype and device. The output layer may have been replaced."""
@@ -201,142 +266,22 @@ class MemoryAugmentedRNN(nn.Module):
         dtypes, device = self._accepted_input()
         return Batch(input, lengths, reset, self.batch_first, self.input_size, dtypes, device)
 
-    def _run(
-        self,
-        input: Tensor,
-        state: RNNState | None,
-        modes: Tensor | None,
-        heads: list[list[Tensor]] | None = None,
-    ) -> tuple[Tensor, RNNState]:
-        """Run the checked `input [T,B,input_size]`. `heads` collects each step's weights."""
-        controller, memory = self.controller, self.memory
-        steps, batch_size, _ = input.shape
-        device, dtype = input.device, compute_dtype(input.dtype)
-        backend = self.backend if self.backend != "auto" or memory is None else memory.backend
-        backend = choose_backend(backend, device, dtype)
-        if state is None and (steps == 0 or not (memory is None or is_stock_memory(memory))):
-            state = self.initial_state(batch_size)
-        elif input.dtype != dtype and isinstance(state, RNNState):
-            state = _widened_state(state, input.dtype, controller)
-        parts = self._starting_state(controller, memory, state, batch_size, dtype, device)
-        is_hooked = (
-            isinstance(controller, BuiltinController) and len(controller._forward_pre_hooks) > 0
-        )
-        if is_hooked:
-            input, parts = _open_call(controller, input, parts, modes)
-        weights = scan_weights(self, memory, device) if steps != 0 else None
-
-        if heads is None or steps == 0:
-            output, final = self._advance(weights, backend, input, parts, modes)
-        else:
-            outputs, final = [], parts
-            for t in range(steps):
-                mode = None if modes is None else modes[t : t + 1]
-                output, final = self._advance(weights, backend, input[t : t + 1], final, mode)
-                outputs.append(output)
-                heads.append(_head_weights(_as_state(memory, final)))
-            output = torch.cat(outputs)
-        if is_hooked:
-            output, final = hooks.close_call(controller, (input, parts[0]), (output, final))
-        return self.output(output) if weights is None else output, _as_state(memory, final)
-
-    def _advance(
-        self,
-        weights: list[Any] | None,
-        backend: str,
-        input: Tensor,
-        state: Parts,
-        modes: Tensor | None,
-    ) -> tuple[Tensor, Parts]:
-        """The scan, given its `weights`, includes the output layer. The loop stops before it."""
-        controller, memory, (steps, batch_size, _) = self.controller, self.memory, input.shape
-        if steps == 0:
-            size = self.hidden_size + (0 if memory is None else memory.read_size)
-            return input.new_zeros(0, batch_size, size), state
-        if weights is not None:
-            return run_scan(controller, memory, weights, backend, input, state, modes)
-        return stepwise.run(
-            controller, self.interface, memory, backend, self.hidden_size, input, state, modes
-        )
-
-    def _starting_state(
-        self,
-        controller: Any,
-        memory: Memory | None,
-        state: RNNState | None,
-        batch_size: int,
-        dtype: torch.dtype,
-        device: torch.device,
-    ) -> Parts:
-        reads_shape = (batch_size, *_read_shape(memory))
-        if state is None:
-            reads = torch.zeros(reads_shape, dtype=dtype, device=device)
-            views = (
-                []
-                if memory is None
-                else memory.kind.initial_views(memory.settings, batch_size, reads)
-            )
-            return stepwise.initial_state(controller, batch_size), reads, views
-
-        if not isinstance(state, RNNState):
-            raise TypeError(
-                f"state: expected an RNNState, from this model or its initial_state(), "
-                f"got {type(state).__name__}"
-            )
-        reads = state.reads
-        if isinstance(reads, Tensor) and reads.dim() and reads.shape[0] != batch_size:
-            raise ValueError(
-                f"state: expected the input's batch size {batch_size}, got {reads.shape[0]}"
-            )
-        if memory is not None:
-            tensors = memory.unpack_state("state.memory", state.memory, batch_size, dtype, device)
-        elif state.memory is not None:
-            raise TypeError(f"state.memory: expected None, got {type(state.memory).__name__}")
-        else:
-            tensors = []
-        check_tensor("state.reads", reads, reads_shape, (dtype,), device)
-        if isinstance(controller, BuiltinController):
-            controller.check_state(state.controller, batch_size, dtype, device)
-        else:
-            own_state.check_given(state.controller, controller.initial_state(batch_size))
-        return state.controller, reads, tensors
-
     def extra_repr(self) -> str:
         return f"batch_first={self.batch_first}, backend={self.backend!r}"
 
 
-def _open_call(
-    controller: BuiltinController, input: Tensor, state: Parts, modes: Tensor | None
-) -> tuple[Tensor, Parts]:
-    """Run the controller's pre-hooks, and check what they give."""
-    changed, layers = hooks.open_call(controller, input, state[0])
-    check_tensor("input, after the pre-hooks", changed, input.shape, device=input.device)
-    layers = widened(layers, changed.dtype)
-    controller.check_state(layers, input.shape[1], state[1].dtype, input.device)
-    if modes is not None and changed is not input:
-        changed = changed.masked_fill((modes == HOLD)[..., None], 0)
-    return cast(changed, input.dtype), (layers, *state[1:])
-
-
-def _widened_state(state: RNNState, dtype: torch.dtype, controller: Any) -> RNNState:
-    """FSDP's mixed precision rounds a state along with the input. The built-in parts go back."""
-    if not isinstance(state.reads, Tensor) or state.reads.dtype != dtype:
-        return state
-    wide = widened(state, dtype)
-    is_builtin = isinstance(controller, BuiltinController)
-    return wide if is_builtin else RNNState(state.controller, wide.reads, wide.memory)
-
-
-def _as_state(memory: Memory | None, parts: Parts) -> RNNState:
-    return RNNState(parts[0], parts[1], None if memory is None else memory.state_type(*parts[2]))
-
-
-def _read_shape(memory: Memory | None) -> tuple[int, int]:
-    return (0, 0) if memory is None else memory.read_shape
-
-
-def _head_weights(state: RNNState) -> list[Tensor]:
-    """The read and the write weights, as sequences of one step."""
-    if state.memory is None:
-        return [state.reads[None], state.reads[None]]
-    return [state.memory.read_weights[None], state.memory.write_weights[None]]
+def _as_memory(memory: Any) -> Any:
+    if isinstance(memory, str):
+        check_choice("memory", memory, FusedMemory.by_name)
+        return FusedMemory.by_name[memory]()
+    if memory is not None and not isinstance(memory, Memory):
+        raise ValueError(
+            f"memory: expected an instance of tritonmem.Memory, one of "
+            f"{', '.join(map(repr, FusedMemory.by_name))}, or None, got {memory!r}"
+        )
+    if memory is not None and not hasattr(memory, "read_size"):
+        raise TypeError(
+            f"{type(memory).__name__}.__init__: expected it to call "
+            f"super().__init__(interface_size, read_shape)"
+        )
+    return memory

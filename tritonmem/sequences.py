@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from tritonmem.checks import check_tensor
-from tritonmem.modes import find_padding, reset_modes, with_padding
+from tritonmem.ops.modes import find_padding, reset_modes, with_padding
 
 
 class Batch:
@@ -16,6 +16,7 @@ class Batch:
     Attributes:
         input: `[T,B,input_size]`, zero at padding.
         modes: `[T,B]`, or None if every row simply runs.
+        resets: whether any of the modes may be a reset.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Batch:
         modes = reset_modes(reset, input.shape[:-1], device)
         self.input = self._time_major(input)
         self.modes = None if modes is None else self._time_major(modes)
-        self.padding = None
+        self.resets, self.padding = reset is not None, None
         if lengths is not None:
             self.padding = find_padding(lengths, (self.input.shape[1],), self.input)
             self.modes = with_padding(self.modes, self.padding)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from examples.common.errors import ExampleError
-from tritonmem import functional
+from tritonmem import Backend, functional
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
@@ -15,7 +15,7 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.contiguous().pin_memory().to(device, non_blocking=True)
 
 
-def require_backend(backend: str, device: torch.device) -> None:
+def require_backend(backend: Backend, device: torch.device) -> None:
     """Ask tritonmem by making a call, as only it knows where Triton can run."""
     ones = torch.ones(1, 1, 1, device=device)
     try:

@@ -16,8 +16,7 @@ from typer import Option
 from examples.common import files, folder
 from examples.common.devices import require_backend
 from examples.common.errors import ExampleError
-
-Backend = Literal["auto", "triton", "numba", "reference"]
+from tritonmem import Backend
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from examples.common.training import TEST, held_out, train
 from examples.copy.models import SLOTS, Network
 from examples.copy.plots import sequence_picture
 from examples.copy.scoring import cross_entropy, score
-from examples.copy.tasks import TASKS, Controller, Size, Task, TaskName
+from examples.copy.tasks import TASKS, Size, Task, TaskName
+from tritonmem import ControllerName
 
 VALIDATION_ROWS = 64
 
@@ -30,7 +31,7 @@ class Settings:
         Literal["ntm", "lstm"], Option(help="lstm is the baseline: 3×128, with no memory.")
     ] = "ntm"
     controller: Annotated[
-        Controller | None, Option(help="The NTM's controller.", show_default="the task's")
+        ControllerName | None, Option(help="The NTM's controller.", show_default="the task's")
     ] = None
     sequences: Annotated[
         int | None, Option(min=1, help="How many to train on.", show_default="the task's")

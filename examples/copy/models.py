@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from examples.copy.tasks import Controller, Task
-from tritonmem import MemoryAugmentedRNN, NTMMemory, RNNState
+from examples.copy.tasks import Task
+from tritonmem import Backend, ControllerName, MemoryAugmentedRNN, NTMMemory, RNNState
 
 SLOTS = 128
 WIDTH = 20
@@ -16,7 +16,9 @@ ADDRESS_WIDTH = 12
 class Network(nn.Module):
     """`slots=None` makes the baseline: three LSTM layers of 128 units."""
 
-    def __init__(self, task: Task, controller: Controller, slots: int | None, backend: str) -> None:
+    def __init__(
+        self, task: Task, controller: ControllerName, slots: int | None, backend: Backend
+    ) -> None:
         super().__init__()
         input, target = task.draw(1, *task.training_sizes[0])
         memory = (

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from examples.common.training import Recipe
 from examples.copy import sequences
+from tritonmem import ControllerName
 
 TaskName = Literal["copy", "reverse", "repeat-copy", "recall", "ngrams", "sort"]
-Controller = Literal["lstm", "gru", "rnn", "feedforward"]
 Size = tuple[int, ...]  # the arguments of `draw` after the number of rows
 
 
@@ -24,7 +24,7 @@ class Task:
     validation_sizes: list[Size]
     test_sizes: list[Size]
     recipe: Recipe
-    controller: Controller = "lstm"
+    controller: ControllerName = "lstm"
     curriculum: Sequence[Size] = ()  # easiest first
     input_noise: float = 0.0  # its standard deviation, in training only
     heads: int = 1

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from examples.omniglot.encoders import Convolutions, Pixels
 from examples.omniglot.episodes import STRINGS, Episodes, Labels
-from tritonmem import LRUAMemory, MemoryAugmentedRNN, NTMMemory, RNNState
+from tritonmem import Backend, LRUAMemory, MemoryAugmentedRNN, NTMMemory, RNNState
 
 ModelName = Literal["mann", "paper-mann", "ntm", "lstm", "feedforward", "nearest"]
 HIDDEN_SIZE = 200
@@ -26,7 +26,7 @@ def _memory(name: ModelName, labels: Labels) -> LRUAMemory | NTMMemory | None:
 
 class Learner(nn.Module):
     def __init__(
-        self, name: ModelName, encoder: Pixels | Convolutions, labels: Labels, backend: str
+        self, name: ModelName, encoder: Pixels | Convolutions, labels: Labels, backend: Backend
     ) -> None:
         super().__init__()
         self.encoder, self.labels = encoder, labels

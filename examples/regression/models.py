@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
 from examples.regression.gaussian_process import Prediction
-from tritonmem import LRUAMemory, MemoryAugmentedRNN, NTMMemory
+from tritonmem import Backend, LRUAMemory, MemoryAugmentedRNN, NTMMemory
 
 HIDDEN_SIZE = 128
 
@@ -19,7 +19,7 @@ class ModelName(StrEnum):
 
 
 class Regressor(nn.Module):
-    def __init__(self, name: str, dimensions: int, backend: str) -> None:
+    def __init__(self, name: str, dimensions: int, backend: Backend) -> None:
         super().__init__()
         memories: dict[str, LRUAMemory | NTMMemory] = {
             ModelName.MANN: LRUAMemory(128, 16, heads=1),

@@ -5,38 +5,58 @@ Dimensions: T steps, B batch, N slots, W width, H heads, R read heads, S shift t
 Floating tensors are float32, already validated, and have B > 0 and T > 0. Inputs and incoming
 gradients have any strides and are never written. Results are new and contiguous.
 
-Functions. For each of the six, the back end's package exports
+Plans. All work goes through a plan: a function `plan(tensors, *settings)` that returns results.
+
+    run(plan, tensors, *settings) -> results
+    start(plan, tensors, *settings) -> results, step
+        Here the plan returns its results and a memory's run. `step(t)` takes that step.
+
+The GPU calls the plan each time. The CPU calls it once for each layout of the tensors, on stand-ins
+that hold no numbers, and repeats what it recorded as one launch. So a plan takes views of its
+tensors, and does all else through the names below. The CPU also has `is_prepared` and `repeat`.
+
+Functions. For each of the six, with a gradient for every input but `usage`:
 
     NAME(*inputs, *settings) -> tuple of outputs
     NAME_backward(*grad_outputs, *inputs, *settings) -> tuple of gradients
 
-with a gradient for every input but `usage`.
+Memories. The module `memories.NAME` has two classes of run. `final` is the state to fill. Where it
+holds the given tensor itself, which `scan.in_place_copy` then made, that is updated in place.
 
-Memories. The modules `ntm` and `lrua` each have `allocate_record`, `Forward` and `Backward`,
-described below. A state is its tensors in the order of the state class; `usage` has no gradient
-and is absent from `grad_final` and `grad_state`.
+    Forward(call, final)
+    Backward(call, gradients)    its `grad_state` is filled once step 0 has run
 
-The module `scan` has
+The module `scan`:
 
     forward(controller, memory)               the time loop, over the buffers of `loop`; either
     backward(controller, gradients, memory)   `controller` or `memory` may be None
+    pack(weights, backward, rows)             each `Weight` in the form that the loop multiplies
+                                              by, `rows` times in all
     multiply(products)                        each `Product`; none may need another's result
-    pack(weights, backward)                   each weight in the form that the loop multiplies by.
-                                              A weight is `[out,in]`, as blocks side by side; the
-                                              way back multiplies by it, not by its transpose.
-    new_empty(like, shape)                    a large buffer
+    sum_rows(out, x)                          out = x.sum(0), of a matrix
+    copy(out, x), add(out, x)                 `x` is a number, or broadcasts to `out`
+    contiguous(x)                             `x`, or a copy
+    join(out, parts), split(parts, x)         along the last axis
+    mark_running(out, modes)                  out[t,b] = 1 where the mode is RUN, and else 0
+    take_last(sequence, modes) -> rows        of `sequence [T+1,B,·]`, each batch row after its
+    put_last(sequence, rows, modes)           last real step
+    new_empty(like, shape, dtype=float32)     for a result
+    new_buffer(like, shape, dtype=float32)    the same, where its storage may be larger
+    checkpoint_size(shape)                    the numbers that a checkpoint of one row takes
+    in_place_copy(tensor)                     outside a plan: a copy of a checkpointed tensor, laid
+                                              out for updates in place
 """
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
+
+from tritonmem_kernels.description import Description
+from tritonmem_kernels.record import Record
 
 COSINE_EPS = 1e-6
 SHARPEN_FLOOR = 1e-16
-NTM_INITIAL_CONTENTS = 1e-6
 
 # What a memory does with one batch row at one step: the values of the int8 tensor `modes`.
 RUN = 0
@@ -77,54 +97,39 @@ class Product(NamedTuple):
     bias: Tensor | None = None
 
 
-def segment_length(steps: int) -> int:
-    """Steps between saved copies of the memory. Symbolic, so new lengths do not recompile."""
-    if type(steps) is int:
-        return math.isqrt(steps) + 1
-    return torch.sym_int(torch.sym_sqrt(steps)) + 1
+class Block(NamedTuple):
+    """Part of a weight, and where it starts."""
+
+    matrix: Tensor
+    row: int
+    column: int
 
 
-class AllocateRecord(Protocol):
-    def __call__(self, settings: tuple, interface: Tensor, keep: bool) -> list[Tensor]:
-        """Return the empty tensors that `Forward` fills for `Backward`.
+class Weight(NamedTuple):
+    """`[outputs,inputs]`, zero outside its blocks: one to three, by rising column and then row.
 
-        It also runs on fake tensors with symbolic T and B, and must not branch on either. The
-        first tensor is int64 `[T,B,choices]`: each step's discrete choices (LRUA's least-used
-        slots), valid in every mode. Without `keep` no backward pass follows, and nothing else
-        grows with T.
-        """
+    The way forward multiplies by its transpose, and the way back by the weight itself.
+    """
 
-
-class Forward(Protocol):
-    """A memory's run over a sequence. `final` holds the state once the last step has run."""
-
-    final: Sequence[Tensor]
-
-    def __init__(
-        self,
-        settings: tuple,
-        state: Sequence[Tensor],
-        interface: Tensor,  # [T,B,interface_size], contiguous; step t is filled just in time
-        modes: Tensor | None,  # [T,B]; None is RUN everywhere
-        record: Sequence[Tensor],
-        keep: bool,
-        reads: Tensor,  # out: [T,B,R·W], unit stride on the last axis only
-    ) -> None: ...
+    outputs: int
+    inputs: int
+    blocks: Sequence[Block]
 
 
-class Backward(Protocol):
-    """The run back. It leaves `record` unchanged; `grad_state` is ready once step 0 has run."""
+class Call(NamedTuple):
+    """A memory's share of a sequence, either way."""
 
-    grad_state: Sequence[Tensor]
+    description: Description
+    state: dict[str, Tensor]  # the given one
+    interface: Tensor  # [T,B,interface_size], contiguous; step t is filled just in time
+    modes: Tensor | None  # [T,B]; None is RUN everywhere
+    record: Record  # the way back leaves it unchanged, and may start before its last step
+    # [T,B,R·W] with unit stride on the last axis: forward to fill, and backward their gradient,
+    # of which step t is filled just in time.
+    reads: Tensor
 
-    def __init__(
-        self,
-        settings: tuple,
-        state: Sequence[Tensor],
-        interface: Tensor,
-        modes: Tensor | None,
-        record: Sequence[Tensor],
-        grad_final: Sequence[Tensor],
-        grad_reads: Tensor,  # laid out like `reads`; step t is filled just in time
-        grad_interface: Tensor,  # out: laid out like `interface`, not initialised
-    ) -> None: ...
+
+class CallGradients(NamedTuple):
+    final: dict[str, Tensor]  # of the differentiable state
+    traced: dict[str, Tensor]  # of the record's traced entries, if any; unused at padding
+    interface: Tensor  # to fill: laid out like `Call.interface`

@@ -5,7 +5,7 @@ A step takes each layer in turn: `seen` is `carried` times its mask, if it has o
 Then the interface gains the top output's product, and the memory steps. Backward, all is reversed.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -21,7 +21,7 @@ class Layer(NamedTuple):
     seen: Tensor  # [T,B,below+state]: `carried` after dropout and resets; itself if no `mask`
     gates: Tensor  # [T,B,gates]: starts as the bias and, in the first layer, the input's share
     output: Tensor  # [T,B,C]: a view of the next layer's `carried`, or at the top of `[h | reads]`
-    weight: Tensor  # from `[below | h]` to the gates; among gradients, the way back
+    weight: Any  # packed, from `[below | h]` to the gates; among gradients, the way back
 
 
 class Controller(NamedTuple):
@@ -29,14 +29,13 @@ class Controller(NamedTuple):
     hidden_size: int
     read_size: int
     hidden_columns: int  # C, or 0 in a feedforward controller
-    segment_length: int
     layers: list[Layer]
     masks: list[Tensor]  # per layer, shaped like `seen`, or without steps if none is needed
     interface: Tensor  # [T,B,interface_size]: starts as the bias
-    interface_weight: Tensor
+    interface_weight: Any
 
 
 class Gradients(NamedTuple):
     layers: list[Layer]
     interface: Tensor
-    interface_weight: Tensor
+    interface_weight: Any

@@ -5,7 +5,8 @@ import math
 import pytest
 import torch
 
-from tritonmem_kernels.cpu.runtime.launch import Kernel
+from tritonmem_kernels.cpu import run
+from tritonmem_kernels.cpu.runtime.kernel import Kernel
 from tritonmem_kernels.cpu.simd.access import load, store
 from tritonmem_kernels.cpu.simd.elementary import EXP_LIMIT, exp, log, sigmoid, softplus, tanh
 from tritonmem_kernels.cpu.simd.vector import LANES
@@ -24,9 +25,14 @@ def _apply_all(_, out, x):
         store(out[4], start, tanh(values))
 
 
+def _plan(tensors):
+    _apply_all(1, 0, *tensors)
+    return []
+
+
 def apply(name, x):
     out = torch.empty(len(NAMES), len(x))
-    _apply_all(1, 0, out, x)
+    run(_plan, [out, x])
     return out[NAMES.index(name)].double()
 
 

@@ -8,11 +8,10 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tests.support.models import both_memories, make_memory
+from tests.support.models import each_memory, make_memory
 from tritonmem import MemoryAugmentedRNN, functional
 from tritonmem_kernels.cpu.runtime import pool
 
-LIKE = torch.empty(0)
 SHAPE = (3, pool.SMALLEST_POOLED)
 
 
@@ -20,6 +19,14 @@ SHAPE = (3, pool.SMALLEST_POOLED)
 def kept(monkeypatch):
     monkeypatch.setattr(pool, "_kept", {})
     return pool._kept
+
+
+def new_empty(shape):
+    return pool.allocator(shape, torch.float32, may_be_larger=False)()
+
+
+def new_buffer(shape):
+    return pool.allocator(shape, torch.float32, may_be_larger=True)()
 
 
 def is_pooled(tensor):
@@ -30,13 +37,13 @@ def is_pooled(tensor):
     "hold", [lambda x: x.detach()[1], torch.Tensor.untyped_storage, torch.from_dlpack]
 )
 def test_a_buffer_is_reused_only_once_nothing_refers_to_it(hold):
-    first = pool.new_empty(LIKE, SHAPE)
+    first = new_empty(SHAPE)
     address, held = first.data_ptr(), hold(first)
     del first
-    second = pool.new_empty(LIKE, SHAPE)
+    second = new_empty(SHAPE)
     assert second.data_ptr() != address
     del held
-    assert pool.new_empty(LIKE, SHAPE).data_ptr() == address
+    assert new_empty(SHAPE).data_ptr() == address
 
 
 @pytest.mark.parametrize(
@@ -44,35 +51,35 @@ def test_a_buffer_is_reused_only_once_nothing_refers_to_it(hold):
     [torch.Tensor.share_memory_, torch.Tensor.numpy, lambda x: x.untyped_storage().resize_(0)],
 )
 def test_a_storage_that_a_user_changed_is_not_lent_again(change):
-    change(pool.new_empty(LIKE, SHAPE))
+    change(new_empty(SHAPE))
     (changed,) = pool._kept.values()
-    assert pool.new_empty(LIKE, SHAPE).untyped_storage() is not changed.storage
+    assert new_empty(SHAPE).untyped_storage() is not changed.storage
 
 
 def test_a_buffer_is_contiguous_and_starts_on_a_cache_line():
-    buffer = pool.new_buffer(LIKE, SHAPE)
+    buffer = new_buffer(SHAPE)
     assert buffer.shape == SHAPE
     assert buffer.is_contiguous()
     assert buffer.data_ptr() % 64 == 0
 
 
 def test_a_buffer_serves_a_sequence_of_another_length():
-    address = pool.new_buffer(LIKE, (30, 5000)).data_ptr()
-    assert pool.new_buffer(LIKE, (40, 5000)).data_ptr() == address
+    address = new_buffer((30, 5000)).data_ptr()
+    assert new_buffer((40, 5000)).data_ptr() == address
 
 
 def test_the_pool_is_capped_and_results_that_are_kept_do_not_fill_it(kept, monkeypatch):
     monkeypatch.setattr(pool, "MOST_KEPT", 10 * pool.SMALLEST_POOLED)
     monkeypatch.setattr(pool, "LONGEST_LOAN", 5)
-    results = [pool.new_empty(LIKE, SHAPE) for _ in range(7)]
+    results = [new_empty(SHAPE) for _ in range(7)]
     assert [is_pooled(x) for x in results] == [False, True, True, False, False, False, True]
     del results
-    assert is_pooled(pool.new_empty(LIKE, (5, pool.SMALLEST_POOLED)))
+    assert is_pooled(new_empty((5, pool.SMALLEST_POOLED)))
     assert sum(x.size for x in kept.values()) <= pool.MOST_KEPT
 
 
 def test_freeing_a_result_runs_no_python_that_could_swallow_an_interrupt():
-    result, calls = pool.new_empty(LIKE, SHAPE), []
+    result, calls = new_empty(SHAPE), []
     gc.collect()
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
     del result
@@ -93,7 +100,7 @@ def large_results(kind):
     return tree_leaves([state.detach().memory.contents, grads, streamed, weights])
 
 
-@both_memories
+@each_memory
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
 def test_results_grow_like_any_tensor(kind):
     for result in large_results(kind):
@@ -104,7 +111,7 @@ def test_results_grow_like_any_tensor(kind):
         assert torch.ones(2**20, out=result).sum() == 2**20
 
 
-@both_memories
+@each_memory
 def test_a_saved_result_holds_its_own_numbers_only(kind):
     for result in large_results(kind):
         file = io.BytesIO()

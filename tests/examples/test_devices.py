@@ -7,7 +7,6 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from torch.nn.functional import cross_entropy
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -15,9 +14,6 @@ from torch.utils._pytree import tree_leaves
 from examples.common.devices import to_device
 from examples.common.optimizer import Optimizer
 from examples.common.run import Options
-from examples.slot_filling.models import Tagger
-from examples.slot_filling.travel import travel_corpus
-from examples.slot_filling.vocabulary import Vocabulary
 
 # Reading a value from this device raises, so it stands for a GPU that must not be waited for.
 CARD = torch.device("meta")
@@ -103,25 +99,6 @@ def test_no_training_step_waits_for_the_card(
     data = ["--data", omniglot_zips] if name == "omniglot" else []
     with pytest.raises(Done):
         example(command, *data, "--device cpu --backend reference")
-
-
-def test_a_tagger_learns_the_same_without_lengths_as_on_a_gpu(monkeypatch):
-    torch.manual_seed(0)
-    sentences = travel_corpus().training[:16]
-    vocabulary = Vocabulary(sentences)
-    model = Tagger("mann", vocabulary, 2, "auto").eval()
-    words, lengths = vocabulary.number_words([sentence.words for sentence in sentences])
-    tags = vocabulary.number_tags([sentence.tags for sentence in sentences])
-    assert lengths.min() < lengths.max()
-
-    def gradients():
-        loss = cross_entropy(model(words, lengths).flatten(0, 1), tags.flatten())
-        return loss, torch.autograd.grad(loss, list(model.parameters()))
-
-    expected = gradients()
-    for network in model.networks:
-        monkeypatch.setattr(network, "forward", lambda x, lengths, run=network.forward: run(x))
-    torch.testing.assert_close(gradients(), expected, rtol=1e-4, atol=1e-7)
 
 
 def test_a_run_on_the_cpu_copies_nothing():

@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 import pytest
 import torch
+from torch.nn.functional import cross_entropy
 
 from examples.common.errors import ExampleError
 from examples.slot_filling.corpus import Sentence, read_corpus
@@ -168,3 +169,30 @@ def test_a_bidirectional_tagger_sees_later_words_and_no_padding(name):
     padded = model(*vocabulary.number_words([short, long, [*short[:2], "add"]]))
     torch.testing.assert_close(padded[:3, 0], alone[:, 0])
     assert not torch.allclose(padded[0, 2], alone[0, 0])
+
+
+@pytest.mark.parametrize("directions", [1, 2])
+def test_a_tagger_learns_the_same_without_lengths_as_on_a_gpu(directions):
+    torch.manual_seed(0)
+    sentences = travel_corpus().training[:16]
+    vocabulary = Vocabulary(sentences)
+    model = Tagger("mann", vocabulary, directions, "auto").eval()
+    words, lengths = vocabulary.number_words([sentence.words for sentence in sentences])
+    tags = vocabulary.number_tags([sentence.tags for sentence in sentences])
+    assert lengths.min() < lengths.max()
+
+    class OnCard(torch.Tensor):
+        is_cpu = False
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def gradients(lengths):
+        loss = cross_entropy(model(words, lengths).flatten(0, 1), tags.flatten())
+        return loss, torch.autograd.grad(loss, list(model.parameters()))
+
+    given = []
+    model.network.register_forward_pre_hook(
+        lambda _, x, masks: given.extend(masks), with_kwargs=True
+    )
+    on_card, on_cpu = gradients(lengths.as_subclass(OnCard)), gradients(lengths)
+    assert given == ["reset", "lengths"]
+    torch.testing.assert_close(on_card, on_cpu, rtol=1e-4, atol=1e-7)

@@ -14,6 +14,7 @@ from triton.runtime.jit import JITFunction
 
 from tests.gpu import stand_in
 from tests.gpu.workloads import MEMORIES, model, run_controllers, run_functions, train
+from tests.support.models import make_rnn, random_input
 from tritonmem_kernels.gpu.runtime import launch
 
 # Tensor cores would round to TF32, and atomics would add in any order.
@@ -172,6 +173,15 @@ def launches_of_a_lone_step(name):
         outputs = [x for x in pytree.tree_leaves(memory(interface, state)) if x.requires_grad]
         torch.autograd.grad(outputs, interface, [torch.empty_like(x) for x in outputs])
     return driver.launches, [name for name in work.launches if "zeros" not in name]
+
+
+def streams_of_an_own_controller(name, steps):
+    """Of each launch in a traced training step, if every call of the controller changes stream."""
+    driver = stand_in.activate("sm_90")
+    rnn = make_rnn(MEMORIES[name], controller="own", backend="triton").to("meta")
+    rnn.controller.register_forward_hook(lambda *_: setattr(driver, "stream", driver.stream + 1))
+    rnn.trace(random_input(steps, device="meta")).read_weights.sum().backward()
+    return driver.streams
 
 
 def count_uneven_sums(ptx):

@@ -6,7 +6,7 @@ from triton import knobs
 
 from tests.gpu.interpreter import observing
 from tests.gpu.races import RaceDetector
-from tritonmem_kernels.gpu import forms, scan
+from tritonmem_kernels.gpu import forms, time_loop
 from tritonmem_kernels.gpu.forms import WHOLE, Form
 from tritonmem_kernels.gpu.phases import GATES, INTERFACE, STAGE
 from tritonmem_kernels.gpu.runtime import tiling
@@ -60,14 +60,14 @@ def each_tiling(request, monkeypatch, no_races):
 @pytest.fixture
 def launches(monkeypatch):
     """The arguments, by name, of every launch of a sequence kernel."""
-    found, prepare = [], scan.prepare
+    found, prepare = [], time_loop.prepare
 
     def noting(kernel, programs, *shares):
         launch = prepare(kernel, programs, *shares)
         arguments = {name: x for share in shares for name, x in share.by_name.items()}
         return lambda t: (found.append({"kernel": kernel.fn.__name__, **arguments}), launch(t))
 
-    monkeypatch.setattr(scan, "prepare", noting)
+    monkeypatch.setattr(time_loop, "prepare", noting)
     return found
 
 
@@ -80,11 +80,12 @@ def each_form(request, monkeypatch, no_races, launches):
         monkeypatch.setattr(forms, "SEQUENCE_WEIGHTS", weights)
         monkeypatch.setattr(forms, "PRODUCT_WEIGHTS", weights)
     yield
-    kinds = {kind for launch in launches for kind in launch["PLAN"].kinds}
+    kinds = {kind for launch in launches for kind in launch["STRETCH"].kinds}
     assert STAGE.value in kinds
     for launch in launches:
         assert (
-            Form(launch["PLAN"].whole, GATES.value in kinds, INTERFACE.value in kinds) == expected
+            Form(launch["STRETCH"].whole, GATES.value in kinds, INTERFACE.value in kinds)
+            == expected
         )
         if "TILING" in launch:
             assert launch["TILING"].resident == (request.param == "single")

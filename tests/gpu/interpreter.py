@@ -53,12 +53,21 @@ def _extent(tensor):
     return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
 
 
+def _in_one_tensor(addresses):
+    if not addresses.size:
+        return True
+    low, high = int(addresses.min()), int(addresses.max())
+    return any(start <= low and high < stop for start, stop in _extents)
+
+
 def _check_access(builder, pointers, mask, is_store):
-    addresses = pointers.data[np.broadcast_to(mask.data.astype(bool), pointers.data.shape)]
+    live = np.broadcast_to(mask.data.astype(bool), pointers.data.shape)
+    addresses = pointers.data[live]
     if not addresses.size:
         return
-    low, high = int(addresses.min()), int(addresses.max())
-    if not any(start <= low and high < stop for start, stop in _extents):
+    # Each row may lie in a tensor of its own, as the NTM's read and write heads do.
+    rows = (row[on] for row, on in zip(*np.atleast_2d(pointers.data, live), strict=True))
+    if not (_in_one_tensor(addresses) or all(map(_in_one_tensor, rows))):
         raise IndexError(f"out-of-bounds {'store' if is_store else 'load'}")
     item_size = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
     for observer in _observers:

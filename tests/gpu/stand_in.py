@@ -26,6 +26,7 @@ class StandInDriver:
     def __init__(self, name):
         self.name, (self.target, self.shared_memory) = name, TARGETS[name]
         self.launches, self.binaries, self.ptx = [], [], []
+        self.stream, self.streams = 0, []  # the current one, and that of each launch
         self.utils = SimpleNamespace(
             load_binary=self.load_binary,
             unload_module=lambda module: None,
@@ -46,10 +47,14 @@ class StandInDriver:
         return self  # Triton keeps its compiled kernels by device, so each driver starts afresh
 
     def get_current_stream(self, device=None):
-        return 0
+        return self.stream
 
     def launcher_cls(self, source, metadata):
-        return lambda *arguments: self.launches.append(metadata.name)
+        def launch(x, y, z, stream, *arguments):
+            self.launches.append(metadata.name)
+            self.streams.append(stream)
+
+        return launch
 
 
 def activate(name):

@@ -11,7 +11,7 @@ from tests.support.bound import (
 )
 from tests.support.models import (
     INPUT_SIZE,
-    both_memories,
+    each_memory,
     make_memory,
     make_rnn,
     masked_inputs,
@@ -30,7 +30,7 @@ def small_rnn(kind, **options):
 
 
 @in_each_form
-@both_memories
+@each_memory
 def test_replay_with_resets_and_padding(kind, device):
     rnn = small_rnn(kind)
     reset = torch.zeros(5, 3, dtype=torch.bool)  # in segments of three steps and two
@@ -40,7 +40,31 @@ def test_replay_with_resets_and_padding(kind, device):
 
 
 @in_each_form
-@both_memories
+@each_memory
+def test_a_loss_through_the_trace(kind, device):
+    rnn = small_rnn(kind)
+    reset = torch.tensor([[False, False], [False, False], [True, False]])
+    inputs = {**sequence_inputs(rnn, 3, 2), "lengths": torch.tensor([3, 1]), "reset": reset}
+    assert_matches_reference(rnn, inputs, "triton", device, MemoryAugmentedRNN.trace)
+
+
+@in_each_form
+@each_memory
+@torch.no_grad()
+def test_steps_in_place(kind, device):
+    rnn = small_rnn(kind, backend="triton").to(device)
+    input, given = sequence_inputs(rnn, steps=2, batch=1).values()
+    contents, expected = given.memory.contents.clone(), rnn(input, given)
+    first, state = rnn.step(input[0], given, inplace=True)
+    address = state.memory.contents.data_ptr()
+    second, state = rnn.step(input[1], state, inplace=True)
+    assert_trees_close((torch.stack([first, second]), state), expected)
+    assert state.memory.contents.data_ptr() == address
+    assert torch.equal(given.memory.contents, contents)
+
+
+@in_each_form
+@each_memory
 def test_inference_equals_the_training_pass(kind, device):
     rnn = small_rnn(kind, backend="triton").to(device)
     inputs = sequence_inputs(rnn, steps=4, batch=1)
@@ -77,7 +101,7 @@ def test_dropout_between_stacked_layers(device):
 
 
 @in_each_form
-@both_memories
+@each_memory
 def test_a_reset_clears_nan(kind, device):
     """A tile in registers has padding, which the NaN reaches too."""
     rnn = small_rnn(kind, backend="triton").to(device)
@@ -92,7 +116,7 @@ def test_a_reset_clears_nan(kind, device):
 def test_controllers_wider_than_a_program(hidden_size, whole, device, no_races, launches):
     rnn = MemoryAugmentedRNN(INPUT_SIZE, hidden_size, memory=NTMMemory(7, 3))
     assert_matches_reference(rnn, sequence_inputs(rnn, steps=2, batch=1), "triton", device)
-    assert {launch["PLAN"].whole for launch in launches} == {whole}
+    assert {launch["STRETCH"].whole for launch in launches} == {whole}
 
 
 @pytest.mark.parametrize("memory", ["ntm", "lrua", None])

@@ -84,6 +84,10 @@ def test_a_small_memory_alone_takes_one_launch_each_way():
     ]
 
 
+def test_an_own_controller_takes_one_launch_a_step_each_way_on_the_current_stream():
+    assert with_compiler(compiled.streams_of_an_own_controller, "ntm-ones", 3) == [1, 2, 3, 3, 3, 3]
+
+
 def test_arguments_are_bound_once():
     first, later = with_compiler(compiled.bindings_after_the_first_call, "lrua-large")
     assert first > 0

@@ -10,7 +10,7 @@ import torch
 from bench import forms, gpu_check
 from bench.gpu_check import Check
 from bench.shape import Shape
-from tritonmem_kernels.gpu import scan
+from tritonmem_kernels.gpu import time_loop
 from tritonmem_kernels.gpu.forms import Form
 
 
@@ -61,7 +61,7 @@ def test_tests_are_selected_by_their_fixtures():
 @pytest.mark.parametrize(("limit", "slots"), [("SEQUENCE_WEIGHTS", 7), ("PRODUCT_WEIGHTS", 40_000)])
 def test_the_timed_sides_are_two_forms(limit, slots, monkeypatch):
     chosen = []
-    monkeypatch.setattr(scan, "schedule", lambda _, __, form, ___: chosen.append(form) or [])
+    monkeypatch.setattr(time_loop, "schedule", lambda _, __, form, ___: chosen.append(form) or [])
     monkeypatch.setattr(
         forms, "take_turns", lambda runs, turns: [run() for run in runs.values()] and {}
     )

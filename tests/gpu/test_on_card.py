@@ -8,7 +8,7 @@ from torch.utils import _pytree as pytree
 from tests.support.bound import assert_matches_reference, assert_trees_equal, evaluate
 from tests.support.functions import each_function, function_inputs
 from tests.support.models import (
-    both_memories,
+    each_memory,
     make_memory,
     make_rnn,
     random_input,
@@ -38,7 +38,7 @@ def test_functions_on_a_large_memory(function, device):
     assert_matches_reference(function, inputs, "triton", device)
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize(
     ("batch", "slots", "width", "many_heads"),
     size(
@@ -51,7 +51,7 @@ def test_a_step_at_the_limits(kind, batch, slots, width, many_heads, device):
     assert_matches_reference(memory, step_inputs(memory, batch), "triton", device)
 
 
-@both_memories
+@each_memory
 @both_forms
 def test_sequences_match_the_reference(kind, slots, width, device):
     rnn = make_rnn(make_memory(kind, slots, width))
@@ -70,7 +70,7 @@ def test_equal_slots_get_equal_weights(slots, width, heads, device):
     assert (weights[..., 1::2] == weights[..., :1]).all()
 
 
-@both_memories
+@each_memory
 @both_forms
 def test_repeats_are_equal_to_the_bit(kind, slots, width, device):
     rnn = make_rnn(make_memory(kind, slots, width))
@@ -80,7 +80,7 @@ def test_repeats_are_equal_to_the_bit(kind, slots, width, device):
         assert_trees_equal(evaluate(rnn, inputs, "triton", device), first)
 
 
-@both_memories
+@each_memory
 def test_the_row_past_two_to_the_31_elements(kind, device):
     """Rows are independent, and are tiled alike at any batch size."""
     batch, slots, width = size((33, 2**16, 1024), (2, 7, 3))
@@ -118,7 +118,7 @@ def captured(function):
     return replay
 
 
-@both_memories
+@each_memory
 @both_forms
 def test_a_captured_training_step_follows_its_inputs(kind, slots, width, device):
     rnn = make_rnn(make_memory(kind, slots, width), backend="triton").to(device)

@@ -10,7 +10,7 @@ from tests.support.functions import function_inputs
 from tests.support.models import make_rnn
 from tests.support.tensors import to
 from tritonmem.functional import circular_shift
-from tritonmem_kernels.gpu import scan
+from tritonmem_kernels.gpu import time_loop
 from tritonmem_kernels.gpu.functions import location
 from tritonmem_kernels.gpu.runtime import launch
 
@@ -31,10 +31,10 @@ def call_model():
 def failing_call(request, monkeypatch):
     """Compiling fails, on a machine that lacks nothing."""
     fail = mock.Mock(side_effect=OSError("the build failed"))
-    kernel = mock.MagicMock(arg_names=scan.forward_kernel.arg_names, warmup=fail)
+    kernel = mock.MagicMock(arg_names=time_loop.forward_kernel.arg_names, warmup=fail)
     kernel.__getitem__.return_value = fail
     monkeypatch.setattr(location, "shift_kernel", kernel)
-    monkeypatch.setattr(scan, "forward_kernel", kernel)
+    monkeypatch.setattr(time_loop, "forward_kernel", kernel)
     monkeypatch.setattr(launch, "driver", mock.Mock())
     monkeypatch.setenv("TRITON_INTERPRET", "0")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)

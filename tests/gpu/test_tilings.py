@@ -5,7 +5,7 @@ import torch
 
 from tests.support.bound import assert_matches_reference, evaluate
 from tests.support.functions import each_function, function_inputs
-from tests.support.models import both_memories, make_memory, step_inputs
+from tests.support.models import each_memory, make_memory, step_inputs
 from tests.support.tensors import to
 from tritonmem import functional
 
@@ -46,7 +46,7 @@ def test_memory_steps(name, device, runs_on):
         assert_matches_reference(memory, step_inputs(memory), "triton", device)
 
 
-@both_memories
+@each_memory
 def test_nan_in_a_key_shows_in_its_own_row_only(kind, device):
     memory = make_memory(kind, 19, WIDTH)
     inputs = step_inputs(memory)

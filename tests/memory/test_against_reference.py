@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support.bound import assert_matches_reference, mix
-from tests.support.models import both_memories, make_memory, step_inputs
+from tests.support.models import each_memory, make_memory, step_inputs
 from tests.support.tensors import each_layout, in_layout, summed, through_sgn
 
 MEMORIES = {
@@ -30,14 +30,14 @@ def test_sizes_and_options(kind, slots, width, options, backend, device, runs_on
     assert calls == ["forward", "backward"]
 
 
-@both_memories
+@each_memory
 def test_without_a_state(kind, backend, device, runs_on):
     memory = make_memory(kind)
     with runs_on(backend):
         assert_matches_reference(memory, {**step_inputs(memory), "state": None}, backend, device)
 
 
-@both_memories
+@each_memory
 def test_reset(kind, backend, device, runs_on):
     memory = make_memory(kind)
     inputs = {**step_inputs(memory, batch=3), "reset": torch.tensor([False, True, False])}
@@ -45,7 +45,7 @@ def test_reset(kind, backend, device, runs_on):
         assert_matches_reference(memory, inputs, backend, device)
 
 
-@both_memories
+@each_memory
 @each_layout
 def test_layouts(kind, layout, backend, device):
     memory = make_memory(kind)
@@ -71,7 +71,7 @@ def first_derivatives(memory, interface, state):
     return torch.autograd.grad(loss, (interface, state.contents), create_graph=True)
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize(
     "use", [summed, through_sgn, reads_only, contents_only, three_steps, first_derivatives]
 )

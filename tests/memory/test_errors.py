@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.support.errors import refuses
-from tests.support.models import both_memories, make_memory, step_inputs
+from tests.support.models import each_memory, make_memory, step_inputs
 from tests.support.tensors import to
 from tritonmem import LRUAMemory, NTMMemory
 
@@ -47,7 +47,7 @@ def test_more_heads_than_slots():
         LRUAMemory(3)
 
 
-@both_memories
+@each_memory
 def test_initial_state(kind):
     with refuses(ValueError, "batch_size", "at least 0", "-1"):
         make_memory(kind).initial_state(-1)
@@ -55,7 +55,7 @@ def test_initial_state(kind):
         make_memory(kind).initial_state(1, dtype=torch.int64)
 
 
-@both_memories
+@each_memory
 def test_step(kind, runs_on):
     memory = make_memory(kind)
     inputs, size = step_inputs(memory), memory.interface_size

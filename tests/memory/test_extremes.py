@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from tests.support.bound import assert_matches_reference, assert_trees_equal, evaluate, mix
 from tests.support.models import (
-    both_memories,
+    each_memory,
     make_memory,
     set_fields,
     skip_if_interpreted,
@@ -78,7 +78,7 @@ def test_extreme_steps(kind, fields, changes, any_backend, device, runs_on):
     torch.testing.assert_close(totals, torch.ones_like(totals))
 
 
-@both_memories
+@each_memory
 def test_nan_anywhere_in_the_interface_stays_in_its_row(kind, any_backend, device):
     memory = make_memory(kind, width=1, backend=any_backend)
     size = memory.interface_size

@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tests.support.bound import assert_trees_equal, evaluate
-from tests.support.models import both_memories, make_memory, step_inputs
+from tests.support.models import each_memory, make_memory, step_inputs
 from tests.support.tensors import map_floats, to
 from tritonmem import LRUAMemory, LRUAState, NTMMemory, NTMState
 
@@ -53,7 +53,7 @@ def test_lrua_starts_at_zero():
     assert_trees_equal(make_memory("lrua", 3, 4).initial_state(1), expected)
 
 
-@both_memories
+@each_memory
 def test_rows_of_the_initial_state_can_be_set_one_by_one(kind):
     memory = make_memory(kind)
     state = memory.initial_state(2)
@@ -62,7 +62,7 @@ def test_rows_of_the_initial_state_can_be_set_one_by_one(kind):
     assert_trees_equal(state.select([1]), memory.initial_state(1))
 
 
-@both_memories
+@each_memory
 def test_no_state_and_a_reset_both_mean_the_initial_state(kind, any_backend, device, runs_on):
     memory = make_memory(kind, backend=any_backend)
     interface, state = to(step_inputs(memory), device).values()
@@ -74,7 +74,7 @@ def test_no_state_and_a_reset_both_mean_the_initial_state(kind, any_backend, dev
         assert_trees_equal(memory(interface, spoilt, reset=reset), expected)
 
 
-@both_memories
+@each_memory
 def test_a_given_state_is_left_alone(kind, any_backend, device):
     memory = make_memory(kind, backend=any_backend)
     inputs = to(step_inputs(memory), device)
@@ -99,7 +99,7 @@ def test_differentiable_backward_pass_when_only_usage_asks_for_one(backend, devi
     assert (torch.autograd.grad(loss, usage, create_graph=True)[0] == 1).all()
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_only_reads_take_half_precision(kind, dtype, any_backend, device):
     memory = make_memory(kind, backend=any_backend)
@@ -110,7 +110,7 @@ def test_only_reads_take_half_precision(kind, dtype, any_backend, device):
     assert_trees_equal(found, (reads.to(dtype), state))
 
 
-@both_memories
+@each_memory
 def test_float64_runs_on_the_reference(kind, runs_on):
     memory = make_memory(kind)
     with runs_on("reference"):
@@ -118,7 +118,7 @@ def test_float64_runs_on_the_reference(kind, runs_on):
     assert {x.dtype for x in tree_leaves(results)} == {torch.float64}
 
 
-@both_memories
+@each_memory
 def test_empty_batch(kind, any_backend, device):
     memory = make_memory(kind)
     found = evaluate(memory, step_inputs(memory, batch=0), any_backend, device)
@@ -126,7 +126,7 @@ def test_empty_batch(kind, any_backend, device):
     assert {len(x) for x in found.values()} == {0}
 
 
-@both_memories
+@each_memory
 def test_state_is_immutable(kind):
     with pytest.raises(dataclasses.FrozenInstanceError):
         make_memory(kind).initial_state(1).contents = None

@@ -6,9 +6,9 @@ import torch
 from tests.support.bound import assert_matches_reference, assert_trees_equal, evaluate
 from tests.support.models import (
     any_memory,
-    both_memories,
     call_without_slot_order,
     each_controller,
+    each_memory,
     make_memory,
     make_rnn,
     masked_inputs,
@@ -20,7 +20,7 @@ from tests.support.tensors import each_layout, in_layout, summed, through_sgn
 from tritonmem import MemoryAugmentedRNN
 
 
-@both_memories
+@each_memory
 @each_controller
 def test_controllers(kind, options, backend, device, runs_on):
     rnn = make_rnn(kind, **options)
@@ -28,7 +28,7 @@ def test_controllers(kind, options, backend, device, runs_on):
         assert_matches_reference(rnn, sequence_inputs(rnn), backend, device)
 
 
-@both_memories
+@each_memory
 @each_controller
 def test_lengths_and_resets(kind, options, backend, device, runs_on):
     rnn = make_rnn(kind, **options)
@@ -42,7 +42,7 @@ def test_three_layers_with_lengths_and_resets(backend, device, runs_on):
         assert_matches_reference(rnn, masked_inputs(rnn), backend, device)
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("steps", [1, 2, 4, 5, 8, 9, 10, 17])
 def test_replay_from_every_kind_of_last_segment(kind, steps, backend, device, runs_on):
     if steps not in (1, 9):
@@ -53,21 +53,21 @@ def test_replay_from_every_kind_of_last_segment(kind, steps, backend, device, ru
     assert calls == ["forward", "backward"]
 
 
-@both_memories
+@each_memory
 def test_default_memory_from_a_fresh_state(kind, backend, device, runs_on):
     rnn, inputs = MemoryAugmentedRNN(3, 37, memory=kind), {"input": random_input()}
     with runs_on(backend):
         assert_matches_reference(rnn, inputs, backend, device, call_without_slot_order)
 
 
-@both_memories
+@each_memory
 def test_sizes_of_one(kind, backend, device):
     heads = {"read_heads": 1} if kind == "ntm" else {"heads": 1}
     rnn = MemoryAugmentedRNN(1, 1, memory=make_memory(kind, 1, 1, **heads))
     assert_matches_reference(rnn, {"input": torch.randn(3, 1, 1)}, backend, device)
 
 
-@both_memories
+@each_memory
 @each_layout
 def test_layouts(kind, layout, backend, device):
     rnn = make_rnn(kind)
@@ -85,7 +85,7 @@ def state_only(rnn, **inputs):
     return rnn(**inputs)[1]
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("use", [summed, through_sgn, output_only, state_only])
 def test_ways_of_using_the_results(kind, use, backend, device):
     rnn = make_rnn(kind)

@@ -11,7 +11,7 @@ from torch.nn.utils import parametrizations, prune
 from tests.support.bound import assert_trees_close
 from tests.support.errors import refuses
 from tests.support.models import (
-    both_memories,
+    each_memory,
     make_memory,
     make_rnn,
     masked_inputs,
@@ -27,7 +27,7 @@ class Doubled(nn.Linear):
         return 2 * super().forward(input)
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("name", ["controller", "interface", "memory", "output"])
 def test_hooks_run_and_change_no_result(kind, name, device):
     rnn, calls = make_rnn(kind, num_layers=2, device=device), []

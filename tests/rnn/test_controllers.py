@@ -8,7 +8,7 @@ from tests.support.bound import assert_trees_close, assert_trees_equal
 from tests.support.models import (
     HIDDEN_SIZE,
     INPUT_SIZE,
-    both_memories,
+    each_memory,
     make_rnn,
     random_input,
     sequence_inputs,
@@ -62,7 +62,7 @@ def test_feedforward_is_a_linear_layer_and_activation_per_layer(nonlinearity, an
     assert state.controller == ((), ())
 
 
-@both_memories
+@each_memory
 def test_wiring_of_controller_memory_and_output(kind, any_backend, device):
     rnn = make_rnn(kind, backend=any_backend, device=device)
     lstm = nn.LSTM(INPUT_SIZE + rnn.memory.read_size, HIDDEN_SIZE, device=device)
@@ -79,7 +79,7 @@ def test_wiring_of_controller_memory_and_output(kind, any_backend, device):
     assert_trees_close(rnn(input)[0], torch.stack(expected))
 
 
-@both_memories
+@each_memory
 def test_own_controller_keeps_its_state_through_padding_and_resets(kind, any_backend, device):
     rnn = make_rnn(kind, controller="own", backend=any_backend, device=device)
     reset = torch.tensor([[0, 0, 0], [0, 1, 0], [0, 0, 1]], device=device).bool()

@@ -5,7 +5,7 @@ from torch import nn
 from tests.support.bound import assert_trees_close, assert_trees_equal, evaluate, mix
 from tests.support.models import (
     any_memory,
-    both_memories,
+    each_memory,
     make_rnn,
     masked_inputs,
     random_input,
@@ -37,7 +37,7 @@ def test_recurrent_state_is_not_dropped_as_in_torch(any_backend, device):
     assert_trees_close(state.to("cpu").controller, tuple(zip(h, c, strict=True)))
 
 
-@both_memories
+@each_memory
 def test_off_in_evaluation_and_when_set_to_zero(kind):
     rnn, input = make_rnn(kind, num_layers=2, dropout=0.5), random_input()
     expected = make_rnn(kind, num_layers=2)(input)
@@ -62,7 +62,7 @@ def test_kernels_match_the_reference_under_one_seed(kind, draw_inputs, backend, 
     assert_trees_close(found, expected)
 
 
-@both_memories
+@each_memory
 def test_differentiable_backward_pass_uses_the_same_masks(kind, backend, device):
     rnn = make_rnn(kind, num_layers=2, dropout=0.4, backend=backend, device=device)
     loss, parameters = mix(rnn(**sequence_inputs(rnn))), list(rnn.parameters())

@@ -138,7 +138,7 @@ def test_own_controller_needs_an_initial_state():
 @pytest.mark.parametrize(
     ("result", "error", "name", "expected", "got"),
     [
-        (torch.zeros(2, 5), TypeError, "controller", "(output, state)", "Tensor"),
+        (torch.zeros(2, 5), TypeError, "controller.forward", "(output, state)", "Tensor"),
         ((torch.zeros(2, 6), None), ValueError, "the controller's output", "[2, 5]", "[2, 6]"),
     ],
 )

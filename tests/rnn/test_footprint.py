@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support.models import both_memories, make_memory, make_rnn, random_input
+from tests.support.models import each_memory, make_memory, make_rnn, random_input
 from tests.support.process import call_in_fresh_process
 from tritonmem import MemoryAugmentedRNN
 
@@ -22,11 +22,13 @@ def process_bytes(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", STATUS.read_text())[1])
 
 
-def peak_growth(kind, slots, width, heads, steps, batch, trains):
+def peak_growth(kind, slots, width, heads, steps, batch, trains, is_hooked=False):
     def run(slots, steps):
         rnn = MemoryAugmentedRNN(
             3, 100, output_size=8, memory=make_memory(kind, slots, width, **heads)
         )
+        if is_hooked:
+            rnn.controller.register_forward_hook(lambda *_: None)
         with torch.set_grad_enabled(trains):
             output, _ = rnn(random_input(steps, batch))
         if trains:
@@ -41,14 +43,16 @@ def peak_growth(kind, slots, width, heads, steps, batch, trains):
 
 def measure(kind, *sizes):
     # Compiling takes memory too, so the fresh process must find the kernels on disk.
-    make_rnn(kind)(random_input())[0].sum().backward()
+    for controller in "lstm", "own":
+        make_rnn(kind, controller=controller)(random_input())[0].sum().backward()
     return call_in_fresh_process(peak_growth, kind, *sizes)
 
 
 @pytest.mark.parametrize(("kind", "heads"), [("ntm", {"read_heads": 1}), ("lrua", {"heads": 4})])
-def test_training_takes_at_most_eighty_memories(kind, heads):
+@pytest.mark.parametrize("is_hooked", [False, True], ids=["scan", "chain"])
+def test_training_takes_at_most_eighty_memories(kind, heads, is_hooked):
     one_memory = 2 * 4096 * 64 * 4
-    assert measure(kind, 4096, 64, heads, 256, 2, True) <= 80 * one_memory
+    assert measure(kind, 4096, 64, heads, 256, 2, True, is_hooked) <= 80 * one_memory
 
 
 def test_training_with_65536_slots_fits_in_a_gibibyte():
@@ -56,7 +60,7 @@ def test_training_with_65536_slots_fits_in_a_gibibyte():
     assert measure("ntm", 65536, 32, heads, 100, 1, True) <= 1024 * MIB
 
 
-@both_memories
+@each_memory
 def test_only_the_output_grows_without_gradients(kind):
     # The input and output take 1.3 MiB. Keeping just each step's h and c would take 24 more.
     assert measure(kind, 64, 8, {}, 4000, 8, False) <= 15 * MIB

@@ -5,10 +5,10 @@ import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from tests.support.bound import assert_trees_close
-from tests.support.models import both_memories, make_rnn, sequence_inputs, with_gradients
+from tests.support.models import each_memory, make_rnn, sequence_inputs, with_gradients
 
 
-@both_memories
+@each_memory
 def test_batch_first(kind, any_backend, device):
     rnn = make_rnn(kind, backend=any_backend, device=device)
     input, state = sequence_inputs(rnn).values()
@@ -21,7 +21,7 @@ def test_batch_first(kind, any_backend, device):
     assert_trees_close(with_gradients((output.transpose(0, 1), state), rnn), expected)
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("batch_first", [False, True])
 def test_unbatched(kind, batch_first, device):
     rnn = make_rnn(kind, device=device)
@@ -33,7 +33,7 @@ def test_unbatched(kind, batch_first, device):
     assert_trees_close(found, (expected[:, 0], expected_state))
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("batch_first", [False, True])
 @pytest.mark.parametrize("lengths", [[3, 2, 2, 1], [2, 1, 3, 2]], ids=["sorted", "unsorted"])
 def test_packed(kind, batch_first, lengths, device):

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 from tests.support.bound import assert_trees_close, assert_trees_equal, evaluate, mix
 from tests.support.models import (
     any_memory,
-    both_memories,
+    each_memory,
     make_rnn,
     masked_inputs,
     random_input,
@@ -33,7 +33,7 @@ def test_each_row_runs_as_if_alone(kind, controller, any_backend, device, runs_o
         assert not output[length:, row].any()
 
 
-@both_memories
+@each_memory
 @builtin_and_own
 def test_nan_in_padding_changes_nothing(kind, controller, any_backend, device):
     rnn = make_rnn(kind, controller=controller)
@@ -47,7 +47,7 @@ def test_nan_in_padding_changes_nothing(kind, controller, any_backend, device):
     assert not found["gradient of ['input']"][padding].any()
 
 
-@both_memories
+@each_memory
 def test_nan_in_the_gradient_of_padded_output_goes_nowhere(kind, any_backend, device):
     rnn = make_rnn(kind, backend=any_backend, device=device)
     output, _ = rnn(random_input(device=device), lengths=[3, 1])
@@ -80,7 +80,7 @@ def test_reset_returns_to_the_initial_state(kind, controller, any_backend, devic
     assert_trees_close((output[:, 1:], state.select([1])), rnn(input[:, 1:], start.select([1])))
 
 
-@both_memories
+@each_memory
 def test_no_gradient_crosses_a_reset(kind, any_backend, device):
     rnn = make_rnn(kind, backend=any_backend, device=device)
     input, start = map_floats(torch.Tensor.requires_grad_, sequence_inputs(rnn)).values()
@@ -94,7 +94,7 @@ def test_no_gradient_crosses_a_reset(kind, any_backend, device):
     assert not any(grad.any() for grad in grad_start)
 
 
-@both_memories
+@each_memory
 def test_reset_recovers_a_row_from_nan(kind, any_backend, device):
     rnn, input = make_rnn(kind, backend=any_backend, device=device), random_input(3, 1, device)
     input[0] = torch.nan

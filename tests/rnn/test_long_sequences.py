@@ -4,7 +4,7 @@ import torch
 from tests.support.bound import assert_trees_close
 from tests.support.models import (
     any_memory,
-    both_memories,
+    each_memory,
     make_rnn,
     random_input,
     sequence_inputs,
@@ -30,7 +30,7 @@ def test_chunks_without_gradients_equal_one_pass(kind, steps, device):
     assert_trees_close(run(False), run(True))
 
 
-@both_memories
+@each_memory
 def test_ten_thousand_steps_stay_finite(kind, any_backend, device, runs_on):
     skip_if_interpreted(any_backend, device)
     rnn = make_rnn(kind, backend=any_backend, device=device)
@@ -41,7 +41,7 @@ def test_ten_thousand_steps_stay_finite(kind, any_backend, device, runs_on):
     assert_trees_close(state.memory.read_weights.sum(-1), torch.ones(1, 2, device=device))
 
 
-@both_memories
+@each_memory
 def test_gradients_over_ten_thousand_steps_stay_finite(kind, device):
     rnn = make_rnn(kind, device=device)
     rnn(random_input(10_000, 1, device))[0].square().mean().backward()

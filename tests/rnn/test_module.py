@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from tests.support.bound import assert_trees_equal
-from tests.support.models import any_memory, both_memories, make_rnn, random_input
+from tests.support.models import any_memory, each_memory, make_rnn, random_input
 from tritonmem import LRUAMemory, MemoryAugmentedRNN, NTMMemory
 
 
@@ -64,7 +64,7 @@ def test_no_state_means_the_initial_state(kind, any_backend, device):
     assert_trees_equal(rnn(input), rnn(input, rnn.initial_state(2)))
 
 
-@both_memories
+@each_memory
 def test_reset_parameters_draws_the_same_as_the_constructor(kind):
     rnn = make_rnn(kind)
     for parameter in rnn.parameters():
@@ -81,7 +81,7 @@ def test_no_two_gradients_share_storage():
     assert len({x.data_ptr() for x in gradients}) == len(gradients)
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("duplicate", [lambda x: x, copy.deepcopy], ids=["new", "copy"])
 def test_initialising_module_by_module_from_the_meta_device(kind, duplicate):
     with torch.device("meta"):

@@ -60,7 +60,7 @@ def test_a_state_may_grow_without_masks_and_is_then_refused_with_them():
 
 
 NOT_BATCH_FIRST = {
-    "as_many_layers_as_rows": (lambda batch: torch.zeros(2, batch, HIDDEN_SIZE), "[2, 3, 5]"),
+    "as_many_layers_as_rows": (lambda batch: torch.zeros(2, batch, HIDDEN_SIZE), "[2, 1, 5]"),
     "one_layer_more": (lambda batch: torch.zeros(3, batch, HIDDEN_SIZE), "[3, 2, 5]"),
     "shared_by_the_rows": (lambda batch: torch.zeros(2), "[2]"),
     "scalar": (lambda batch: torch.tensor(0), "[]"),

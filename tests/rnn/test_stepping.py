@@ -8,7 +8,7 @@ from tests.support.models import (
     OUTPUT_SIZE,
     SLOTS,
     any_memory,
-    both_memories,
+    each_memory,
     make_rnn,
     masked_inputs,
     random_input,
@@ -31,7 +31,7 @@ def test_stepping_equals_the_sequence(kind, any_backend, device, runs_on):
     assert_trees_close(stepped, with_gradients(rnn(input, start, reset=reset), rnn))
 
 
-@both_memories
+@each_memory
 def test_streaming_with_no_gradients(kind, any_backend, device):
     rnn, input = make_rnn(kind, backend=any_backend, device=device), random_input(device=device)
     state = None
@@ -42,7 +42,7 @@ def test_streaming_with_no_gradients(kind, any_backend, device):
     assert_trees_close((output, state), (expected[-1], expected_state))
 
 
-@both_memories
+@each_memory
 def test_trace_gives_each_steps_weights(kind, any_backend, device):
     rnn = make_rnn(kind, backend=any_backend, device=device).requires_grad_(False)
     inputs = sequence_inputs(rnn)
@@ -53,7 +53,7 @@ def test_trace_gives_each_steps_weights(kind, any_backend, device):
     assert_trees_close(trace.write_weights[1], after_two.memory.write_weights)
 
 
-@both_memories
+@each_memory
 def test_trace_follows_batch_first_and_is_zero_at_padding(kind):
     rnn = make_rnn(kind, batch_first=True)
     inputs = masked_inputs(rnn)

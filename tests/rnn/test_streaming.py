@@ -6,14 +6,15 @@ import torch
 from tests.support.bound import assert_trees_close, assert_trees_equal
 from tests.support.errors import refuses
 from tests.support.models import (
-    both_memories,
     each_controller,
+    each_memory,
     make_memory,
     make_rnn,
     sequence_inputs,
 )
 from tests.support.tensors import each_layout, map_floats
-from tritonmem import streaming
+from tritonmem import MemoryAugmentedRNN
+from tritonmem.execution.repeated import repeat_step
 
 
 def one_step(rnn, batch=2):
@@ -22,22 +23,23 @@ def one_step(rnn, batch=2):
 
 
 def assert_same_without_gradients(rnn, inputs):
-    torch.manual_seed(1)
-    with torch.no_grad():
-        found = rnn.step(**inputs)
-    torch.manual_seed(1)
-    assert_trees_close(found, rnn.step(**inputs))
+    for _ in ("checks", "prepares", "repeats"):
+        torch.manual_seed(1)
+        with torch.no_grad():
+            found = rnn.step(**inputs)
+        torch.manual_seed(1)
+        assert_trees_close(found, rnn.step(**inputs))
 
 
-@both_memories
+@each_memory
 @each_controller
 @pytest.mark.parametrize("reset", [None, torch.tensor([False, True, False])], ids=["run", "reset"])
 def test_controllers(kind, options, reset):
     rnn = make_rnn(make_memory(kind, 70, 19), **options)
-    with torch.no_grad():
-        short = streaming.step(rnn, **one_step(rnn, 3), reset=reset)
-    assert (short is None) == (options.get("controller") == "own")
     assert_same_without_gradients(rnn, {**one_step(rnn, batch=3), "reset": reset})
+    with torch.no_grad():
+        repeated = repeat_step(rnn, **one_step(rnn, 3), reset=reset, overwrite=False)
+    assert (repeated is None) == (options.get("controller") == "own")
 
 
 @each_layout
@@ -61,7 +63,7 @@ def test_changes_to_the_model_between_steps_count():
     assert_same_without_gradients(rnn, inputs)
 
 
-@both_memories
+@each_memory
 @torch.inference_mode()
 def test_later_steps_leave_earlier_results_alone(kind):
     rnn = make_rnn(kind)
@@ -72,7 +74,7 @@ def test_later_steps_leave_earlier_results_alone(kind):
     assert_trees_equal((state, results), before)
 
 
-@both_memories
+@each_memory
 @torch.no_grad()
 def test_reset_recovers_a_row_from_nan(kind):
     rnn = make_rnn(kind)
@@ -85,6 +87,8 @@ def test_reset_recovers_a_row_from_nan(kind):
 def test_arguments_are_still_checked():
     rnn = make_rnn("ntm")
     input, state = one_step(rnn).values()
+    rnn.step(input, state)
+    rnn.step(input, state, reset=torch.ones(2).bool())
     with refuses(ValueError, "state", "batch size 1", "2"):
         rnn.step(input[:1], state)
     with refuses(ValueError, "input", "[B, 3]", "[2, 4]"):
@@ -93,7 +97,7 @@ def test_arguments_are_still_checked():
         rnn.step(input, state, reset=torch.ones(1).bool())
 
 
-@both_memories
+@each_memory
 @torch.no_grad()
 def test_any_byte_but_zero_in_a_reset_is_true(kind):
     rnn = make_rnn(kind)
@@ -104,8 +108,23 @@ def test_any_byte_but_zero_in_a_reset_is_true(kind):
     assert_trees_close(rnn(input[None], state, reset=reset[None])[1], expected[1])
 
 
-@both_memories
+@pytest.mark.parametrize("controller", ["lstm", "gru"])
+def test_threads_share_a_wide_controllers_product(controller):
+    rnn, threads = (
+        MemoryAugmentedRNN(3, 300, memory=make_memory("ntm"), controller=controller),
+        torch.get_num_threads(),
+    )
+    inputs = one_step(rnn)
+    torch.set_num_threads(2)
+    try:
+        found = rnn.step(**inputs)
+    finally:
+        torch.set_num_threads(threads)
+    rnn.backend = "reference"
+    assert_trees_close(found, rnn.step(**inputs))
+
+
+@each_memory
 def test_a_large_memory_whose_buffers_come_with_each_call(kind):
     rnn = make_rnn(make_memory(kind, 6000))
-    for _ in range(2):
-        assert_same_without_gradients(rnn, one_step(rnn))
+    assert_same_without_gradients(rnn, one_step(rnn))

@@ -1,6 +1,7 @@
 """Small seeded models, and states and inputs for them."""
 
 import dataclasses
+import inspect
 
 import pytest
 import torch
@@ -8,13 +9,15 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from tests.support.bound import mix
-from tritonmem import LRUAMemory, LRUAState, MemoryAugmentedRNN, NTMMemory
+from tritonmem import LRUAState, MemoryAugmentedRNN
+from tritonmem.memory.fused import FusedMemory
 
 INPUT_SIZE, HIDDEN_SIZE, OUTPUT_SIZE = 3, 5, 4
 SLOTS, WIDTH, READ_HEADS = 7, 3, 2
 
-both_memories = pytest.mark.parametrize("kind", ["ntm", "lrua"])
-any_memory = pytest.mark.parametrize("kind", ["ntm", "lrua", None])
+KINDS = sorted(FusedMemory.by_name, reverse=True)
+each_memory = pytest.mark.parametrize("kind", KINDS)
+any_memory = pytest.mark.parametrize("kind", [*KINDS, None])
 
 _CONTROLLERS = {
     "lstm": {},
@@ -38,13 +41,13 @@ def skip_if_interpreted(backend, device):
 
 def make_memory(kind, slots=SLOTS, width=WIDTH, **options):
     torch.manual_seed(0)
-    if kind == "ntm":
-        return NTMMemory(slots, width, **{"read_heads": READ_HEADS, **options})
-    return LRUAMemory(slots, width, **{"heads": READ_HEADS, **options})
+    memory_type = FusedMemory.by_name[kind]
+    (heads,) = {"read_heads", "heads"}.intersection(inspect.signature(memory_type).parameters)
+    return memory_type(slots, width, **{heads: READ_HEADS, **options})
 
 
 def make_rnn(memory, **options):
-    """`memory` is "ntm" or "lrua" for a small one, a module, or None."""
+    """`memory` is one of `KINDS` for a small one, a module, or None."""
     if isinstance(memory, str):
         memory = make_memory(memory)
     torch.manual_seed(0)
@@ -76,14 +79,17 @@ def random_input(steps=3, batch=2, device=None):
 
 
 def random_memory_state(memory, batch):
-    """Its usages are far apart, so that rounding cannot change which slots are least used."""
-    state = memory.initial_state(batch)
-    tensors = [torch.randn_like(state.contents)]
-    for weights in (state.read_weights, state.write_weights):
-        tensors.append((2 * torch.randn_like(weights)).softmax(-1))
-    if isinstance(state, LRUAState):
-        tensors.append(torch.rand_like(state.usage).argsort() * 0.37)
-    return type(state)(*tensors)
+    """What decides a choice of slots is far apart, so that rounding cannot change the choice."""
+
+    def draw(stored):
+        shape = batch, *stored.shape
+        if stored.checkpointed:
+            return torch.randn(shape)
+        if stored.differentiable:
+            return (2 * torch.randn(shape)).softmax(-1)
+        return torch.rand(shape).argsort() * 0.37
+
+    return memory.state_type(*map(draw, memory.description.state.values()))
 
 
 def random_state(rnn, batch=2):
@@ -117,18 +123,9 @@ def step_inputs(memory, batch=2):
 
 def set_fields(memory, interface, **values):
     """Fill the named fields of a raw interface, in place."""
-    width = memory.width
-    if isinstance(memory, NTMMemory):
-        heads, written = memory.read_heads + memory.write_heads, memory.write_heads * width
-        taps = 2 * memory.shift_range + 1
-        sizes = {"keys": heads * width, "strength": heads, "gate": heads, "shift": heads * taps}
-        sizes |= {"gamma": heads, "erase": written, "add": written}
-    else:
-        heads = memory.heads
-        sizes = {"keys": heads * width, "values": heads * width, "strength": heads, "gate": heads}
-    fields = dict(zip(sizes, interface.split(list(sizes.values()), -1), strict=True))
+    places = memory.description.places()
     for name, value in values.items():
-        fields[name].fill_(value)
+        interface[..., places[name].start : places[name].stop] = value
 
 
 def without_slot_order(result):

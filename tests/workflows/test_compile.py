@@ -9,7 +9,7 @@ from tests.support.bound import assert_trees_close
 from tests.support.errors import refuses
 from tests.support.models import (
     any_memory,
-    both_memories,
+    each_memory,
     make_memory,
     make_rnn,
     masked_inputs,
@@ -51,7 +51,7 @@ def test_with_a_state_lengths_and_resets(kind, backend, device, runs_on):
         assert_same_training_step(compile_whole(rnn), rnn, masked_inputs(rnn))
 
 
-@both_memories
+@each_memory
 # Inductor's cache does not notice a change to the shapes that an op keeps for its backward pass.
 @torch._inductor.config.patch(fx_graph_cache=False)
 def test_inductor(kind, device):
@@ -61,7 +61,7 @@ def test_inductor(kind, device):
         assert_same_training_step(compiled, rnn, {"input": random_input(2, steps, device)})
 
 
-@both_memories
+@each_memory
 def test_graph_does_not_grow_with_the_sequence(kind, device):
     graphs = []
     compiled = compile_whole(make_rnn(kind, device=device), graphs, dynamic=False)
@@ -70,7 +70,7 @@ def test_graph_does_not_grow_with_the_sequence(kind, device):
     assert graphs[0] == graphs[1]
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("trains", [True, False], ids=["training", "inference"])
 def test_new_lengths_and_batch_sizes_do_not_recompile(kind, trains, device):
     rnn, graphs = make_rnn(kind, device=device), []
@@ -98,7 +98,7 @@ def test_lengths_are_still_checked(device):
         compiled(random_input(device=device), lengths=torch.tensor([4, 1]))
 
 
-@both_memories
+@each_memory
 def test_step_with_dropout_under_autocast(kind, device):
     rnn = make_rnn(kind, num_layers=2, dropout=0.5, device=device)
     input, results = random_input(device=device)[0], []
@@ -109,7 +109,7 @@ def test_step_with_dropout_under_autocast(kind, device):
     assert_trees_close(*results)
 
 
-@both_memories
+@each_memory
 def test_own_controller(kind, device):
     rnn = make_rnn(kind, controller="own", device=device)
     inputs = {**sequence_inputs(rnn, steps=2), "lengths": torch.tensor([2, 1])}
@@ -124,7 +124,7 @@ def test_packed_sequence_with_graph_breaks(device):
     assert_trees_close((output.data, state), (expected.data, expected_state))
 
 
-@both_memories
+@each_memory
 def test_memory_alone(kind, device):
     memory = make_memory(kind)
     inputs = to(step_inputs(memory), device)

@@ -13,7 +13,8 @@ from torch.nn.parallel import DistributedDataParallel
 from tests.support.bound import assert_matches_reference, assert_trees_close, assert_trees_equal
 from tests.support.models import (
     INPUT_SIZE,
-    both_memories,
+    KINDS,
+    each_memory,
     make_memory,
     make_rnn,
     random_input,
@@ -23,8 +24,6 @@ from tests.support.models import (
 from tests.support.process import call_in_fresh_process, run_forked, run_python
 from tritonmem import MemoryAugmentedRNN
 from tritonmem_kernels.cpu.runtime import threads as kernel_threads
-
-KINDS = ("ntm", "lrua")
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="forks, and names Linux's loopback")
 
@@ -41,7 +40,7 @@ def set_threads():
     torch.set_num_threads(before)
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("threads", [1, 2])
 def test_two_python_threads_share_a_model(kind, threads, set_threads):
     set_threads(threads)
@@ -55,7 +54,7 @@ def test_two_python_threads_share_a_model(kind, threads, set_threads):
         assert_trees_close(list(pool.map(train, inputs)), list(map(train, inputs)))
 
 
-@both_memories
+@each_memory
 def test_two_python_threads_stream_through_one_model(kind):
     rnn, _ = threaded_problem(kind)
     inputs = [random_input(200, 2) for _ in range(2)]
@@ -71,7 +70,7 @@ def test_two_python_threads_stream_through_one_model(kind):
         assert_trees_equal(list(pool.map(stream, inputs)), list(map(stream, inputs)))
 
 
-@both_memories
+@each_memory
 def test_thread_count_changes_no_output(kind, set_threads):
     (rnn, input), results = threaded_problem(kind), []
     for threads in (1, 3):
@@ -80,7 +79,7 @@ def test_thread_count_changes_no_output(kind, set_threads):
     assert_trees_equal(*results)
 
 
-@both_memories
+@each_memory
 def test_rows_shared_unevenly_among_threads(kind, set_threads):
     set_threads(3)
     rnn = MemoryAugmentedRNN(INPUT_SIZE, 130, memory=make_memory(kind, 300, 33))
@@ -137,7 +136,7 @@ def test_an_interrupt_at_any_point_leaves_the_threads_usable(set_threads):
         events = itertools.count()
 
         def profile(frame, event, _):
-            inside = frame.f_code is kernel_threads.run_parts.__code__
+            inside = frame.f_code is kernel_threads.run_stages.__code__
             if inside and event in ("call", "c_return") and next(events) == point:
                 raise KeyboardInterrupt
 

@@ -5,14 +5,14 @@ import torch
 from torch.export import Dim
 
 from tests.support.bound import assert_trees_close, assert_trees_equal, mix
-from tests.support.models import both_memories, make_rnn, masked_inputs, random_input
+from tests.support.models import KINDS, each_memory, make_rnn, masked_inputs, random_input
 
 DYNAMIC = {"input": {0: Dim("steps"), 1: Dim("batch")}}
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("strict", [False, True])
 def test_saved_program_takes_any_length_and_batch(kind, strict, backend, device, runs_on):
     rnn, file = make_rnn(kind, backend=backend, device=device), io.BytesIO()
@@ -24,7 +24,7 @@ def test_saved_program_takes_any_length_and_batch(kind, strict, backend, device,
     assert_trees_equal(found, rnn(input))
 
 
-@both_memories
+@each_memory
 def test_state_lengths_and_resets_are_inputs(kind, device):
     rnn = make_rnn(kind, device=device)
     inputs = masked_inputs(rnn)
@@ -42,7 +42,7 @@ def test_a_reset_may_be_laid_out_unlike_the_example(backend, device):
     assert_trees_equal(program(input, reset=reset), rnn(input, reset=reset.contiguous()))
 
 
-@pytest.fixture(params=["ntm", "lrua"])
+@pytest.fixture(params=KINDS)
 def rnn(request, device):
     return make_rnn(request.param, device=device)
 

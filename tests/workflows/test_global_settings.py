@@ -5,10 +5,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests.support.bound import assert_trees_close, assert_trees_equal
-from tests.support.models import make_rnn, random_input
+from tests.support.models import KINDS, make_rnn, random_input
 
 
-@pytest.fixture(params=["ntm", "lrua"])
+@pytest.fixture(params=KINDS)
 def train(request, backend, device):
     """A training step on a fixed input, which returns its results and gradients."""
     rnn = make_rnn(request.param, backend=backend, device=device)

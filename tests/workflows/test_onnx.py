@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves
 from tests.support.bound import assert_trees_close
 from tests.support.models import (
     any_memory,
-    both_memories,
+    each_memory,
     make_rnn,
     masked_inputs,
     random_input,
@@ -49,7 +49,7 @@ def test_state_lengths_and_resets_are_inputs():
     assert_trees_close(program(**inputs)[0], rnn(**inputs)[0])
 
 
-@both_memories
+@each_memory
 def test_one_step_carries_its_state(kind):
     rnn, inputs = make_rnn(kind).eval(), random_input(3)
     start = rnn.initial_state(2)

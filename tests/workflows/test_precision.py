@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tests.support.bound import assert_trees_close, assert_trees_equal
-from tests.support.models import both_memories, make_rnn, random_input
+from tests.support.models import each_memory, make_rnn, random_input
 from tests.support.tensors import to
 
 half_precision = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
@@ -17,7 +17,7 @@ def with_sum_gradients(results, rnn):
     return results, torch.autograd.grad(results[0].float().sum(), list(rnn.parameters()))
 
 
-@both_memories
+@each_memory
 @half_precision
 def test_half_precision_model(kind, dtype, any_backend, device, runs_on):
     rnn = make_rnn(kind, backend=any_backend, device=device)
@@ -29,7 +29,7 @@ def test_half_precision_model(kind, dtype, any_backend, device, runs_on):
     assert_trees_equal(found, ((output.to(dtype), state), to(grads, dtype)))
 
 
-@both_memories
+@each_memory
 @half_precision
 def test_autocast(kind, dtype, any_backend, device, runs_on):
     rnn = make_rnn(kind, backend=any_backend, device=device)
@@ -42,7 +42,7 @@ def test_autocast(kind, dtype, any_backend, device, runs_on):
     assert_trees_equal(found, ((output.to(dtype), state), grads))
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("create_graph", [False, True])
 def test_backward_pass_inside_autocast_stays_in_float32(kind, create_graph, backend, device):
     rnn, input = make_rnn(kind, backend=backend, device=device), random_input(2, 2, device)
@@ -53,7 +53,7 @@ def test_backward_pass_inside_autocast_stays_in_float32(kind, create_graph, back
     assert_trees_close(found, expected)
 
 
-@both_memories
+@each_memory
 @half_precision
 @pytest.mark.parametrize("input_dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("steps", [0, 2])
@@ -65,7 +65,7 @@ def test_half_precision_model_under_autocast(kind, dtype, input_dtype, steps, de
     assert {x.dtype for x in tree_leaves(state)} == {torch.float32}
 
 
-@both_memories
+@each_memory
 def test_overflowed_gradient_reaches_the_parameters(kind, backend, device):
     """A `GradScaler` looks for it there, to skip the step."""
     rnn = make_rnn(kind, backend=backend, device=device)
@@ -74,7 +74,7 @@ def test_overflowed_gradient_reaches_the_parameters(kind, backend, device):
     assert not any(x.grad.isfinite().all() for x in rnn.parameters())
 
 
-@both_memories
+@each_memory
 def test_autocast_leaves_a_float64_model_alone(kind):
     rnn, input = make_rnn(kind).double(), random_input().double()
     with torch.autocast("cpu", torch.bfloat16):
@@ -82,7 +82,7 @@ def test_autocast_leaves_a_float64_model_alone(kind):
     assert_trees_equal(found, rnn(input))
 
 
-@both_memories
+@each_memory
 @half_precision
 @pytest.mark.parametrize("autocast", [False, True], ids=["half_model", "autocast"])
 def test_memory_stays_in_float32_behind_an_own_controller(kind, dtype, autocast, device):

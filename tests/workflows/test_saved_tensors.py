@@ -7,7 +7,14 @@ from torch.utils._pytree import tree_leaves
 
 from tests.support.bound import assert_trees_close, mix
 from tests.support.functions import each_function, function_inputs
-from tests.support.models import make_memory, make_rnn, masked_inputs, random_input, step_inputs
+from tests.support.models import (
+    KINDS,
+    make_memory,
+    make_rnn,
+    masked_inputs,
+    random_input,
+    step_inputs,
+)
 from tests.support.tensors import lazily_negated, map_floats, to, transposed
 
 
@@ -40,7 +47,7 @@ def gradients(subject, inputs, unpack=lambda x: x, parameters=()):
     return torch.autograd.grad(mix(results), [*sources, *parameters], materialize_grads=True)
 
 
-@pytest.mark.parametrize("kind", ["ntm", "lrua", None])
+@pytest.mark.parametrize("kind", [*KINDS, None])
 @each_stride
 def test_model_with_saved_tensors_in_other_strides(kind, unpack, backend, device):
     rnn = make_rnn(kind, backend=backend, device=device)
@@ -49,7 +56,7 @@ def test_model_with_saved_tensors_in_other_strides(kind, unpack, backend, device
     assert_trees_close(found, gradients(rnn, inputs, parameters=parameters))
 
 
-@pytest.mark.parametrize("kind", ["ntm", "lrua"])
+@pytest.mark.parametrize("kind", KINDS)
 @each_stride
 def test_memory_with_saved_tensors_in_other_strides(kind, unpack, backend, device):
     memory = make_memory(kind, backend=backend)

@@ -6,10 +6,10 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tests.support.bound import assert_trees_close, assert_trees_equal
-from tests.support.models import OUTPUT_SIZE, both_memories, make_memory, make_rnn, random_input
+from tests.support.models import OUTPUT_SIZE, each_memory, make_memory, make_rnn, random_input
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("slots", [7, 4096])
 def test_state_dict_loads_whatever_the_slots(kind, slots, tmp_path):
     trained, input = make_rnn(kind), random_input()
@@ -23,7 +23,7 @@ def test_state_dict_loads_whatever_the_slots(kind, slots, tmp_path):
     assert_trees_equal(output, trained(input)[0])
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize(
     "duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["copy", "pickle"]
 )
@@ -36,7 +36,7 @@ def test_duplicate_of_a_model_that_has_run_is_independent(kind, duplicate, devic
     assert not rnn(input)[0].equal(expected[0])
 
 
-@both_memories
+@each_memory
 def test_to_a_device_and_dtype_and_back(kind, device):
     rnn, input = make_rnn(kind), random_input()
     expected, _ = rnn(input)
@@ -47,7 +47,7 @@ def test_to_a_device_and_dtype_and_back(kind, device):
     assert_trees_equal(rnn.float().cpu()(input)[0], expected)
 
 
-@both_memories
+@each_memory
 def test_building_on_the_meta_device(kind, device):
     with torch.device("meta"):
         by_default = make_rnn(kind)
@@ -60,7 +60,7 @@ def test_building_on_the_meta_device(kind, device):
     assert_trees_equal(by_argument(input), expected(input))
 
 
-@both_memories
+@each_memory
 def test_running_on_the_meta_device_gives_shapes(kind):
     output, state = make_rnn(kind, device="meta")(random_input(device="meta"), lengths=[3, 1])
     assert output.shape == (3, 2, OUTPUT_SIZE)

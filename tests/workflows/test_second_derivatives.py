@@ -7,8 +7,8 @@ from torch.func import functional_call
 from tests.support.bound import assert_matches_reference, assert_trees_close, mix
 from tests.support.models import (
     any_memory,
-    both_memories,
     call_without_slot_order,
+    each_memory,
     make_rnn,
     masked_inputs,
     sequence_inputs,
@@ -37,7 +37,7 @@ def penalty_over_two_calls(rnn, input, state):
     return torch.autograd.grad(loss, list(rnn.parameters()), create_graph=True)
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("use", [gradient_penalty, maml, penalty_over_two_calls])
 def test_against_the_reference(kind, use, backend, device, runs_on):
     rnn = make_rnn(kind)
@@ -52,7 +52,7 @@ def test_with_lengths_and_resets_on_the_default_backend(kind, controller, device
     assert_matches_reference(rnn, masked_inputs(rnn), "auto", device, gradient_penalty)
 
 
-@both_memories
+@each_memory
 def test_reference_against_finite_differences(kind):
     rnn = make_rnn(kind).double()
     state = sequence_inputs(rnn, batch=1)["state"]

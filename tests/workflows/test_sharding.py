@@ -11,7 +11,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard, register_f
 from torch.utils._pytree import tree_leaves
 
 from tests.support.bound import assert_trees_close, assert_trees_equal
-from tests.support.models import make_rnn, random_input
+from tests.support.models import KINDS, make_rnn, random_input
 from tests.support.process import call_in_fresh_process, run_forked
 from tests.support.tensors import to
 
@@ -42,7 +42,7 @@ def train(rnn, input):
 
 
 def check_training(mesh):
-    for kind in ("ntm", "lrua"):
+    for kind in KINDS:
         rnn, input = make_rnn(kind), random_input(4, 3)
         expected = train(copy.deepcopy(rnn), input)
         for parts in PARTS:
@@ -102,7 +102,7 @@ def on_two_processes(rendezvous):
         check_initialising_from_meta(mesh)
         distributed.destroy_process_group()
 
-    for kind in ("ntm", "lrua"):  # or both ranks would compile the kernels
+    for kind in KINDS:  # or both ranks would compile the kernels
         train(make_rnn(kind), random_input(4, 3))
     run_forked(lambda: work(0), lambda: work(1))
 

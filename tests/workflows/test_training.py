@@ -14,7 +14,7 @@ from tests.support.bound import (
     mix,
 )
 from tests.support.models import (
-    both_memories,
+    each_memory,
     make_rnn,
     random_input,
     random_state,
@@ -24,7 +24,7 @@ from tests.support.models import (
 from tests.support.tensors import map_floats
 
 
-@both_memories
+@each_memory
 def test_truncated_backpropagation(kind, backend, device, runs_on):
     def train(backend):
         rnn = make_rnn(kind, backend=backend, device=device)
@@ -41,7 +41,7 @@ def test_truncated_backpropagation(kind, backend, device, runs_on):
         assert_trees_close(train(backend), train("reference"))
 
 
-@both_memories
+@each_memory
 def test_learned_initial_state_shared_by_the_batch(kind, backend, device, runs_on):
     def from_learned(rnn, input, learned):
         return rnn(input, map_floats(lambda x: x.expand(2, *x.shape[1:]), learned))
@@ -52,7 +52,7 @@ def test_learned_initial_state_shared_by_the_batch(kind, backend, device, runs_o
         assert_matches_reference(rnn, inputs, backend, device, from_learned)
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("trained", ["controller.bias_hh_l0", "interface.bias", "output.weight"])
 def test_all_other_parameters_frozen(kind, trained, backend, device):
     rnn, input = make_rnn(kind, backend=backend, device=device), random_input(2, 1, device)
@@ -62,13 +62,13 @@ def test_all_other_parameters_frozen(kind, trained, backend, device):
     assert_trees_close(tuple(x.grad for x in rnn.parameters() if x.grad is not None), expected)
 
 
-@both_memories
+@each_memory
 def test_gradient_passes_through_a_frozen_model(kind, backend, device):
     rnn = make_rnn(kind).requires_grad_(False)
     assert_matches_reference(rnn, sequence_inputs(rnn, steps=2), backend, device)
 
 
-@both_memories
+@each_memory
 def test_inference_mode_then_training(kind, backend, device, runs_on):
     rnn, input = make_rnn(kind, backend=backend, device=device), random_input(device=device)
     with runs_on(backend), torch.inference_mode():
@@ -77,7 +77,7 @@ def test_inference_mode_then_training(kind, backend, device, runs_on):
     assert_trees_close(inferred, trained)
 
 
-@both_memories
+@each_memory
 def test_second_backward_pass_gives_the_same_gradients(kind, backend, device, runs_on):
     rnn = make_rnn(kind, backend=backend, device=device)
     inputs = map_floats(torch.Tensor.requires_grad_, sequence_inputs(rnn, steps=7, batch=1))
@@ -89,7 +89,7 @@ def test_second_backward_pass_gives_the_same_gradients(kind, backend, device, ru
         assert_trees_equal(torch.autograd.grad(loss, sources), first)
 
 
-@both_memories
+@each_memory
 def test_gradients_accumulate_and_clip_each_on_its_own(kind):
     """Two parameters that shared one gradient tensor would be added to, or scaled, twice."""
     models = make_rnn(kind), make_rnn(kind, backend="reference")
@@ -101,7 +101,7 @@ def test_gradients_accumulate_and_clip_each_on_its_own(kind):
     assert_trees_close(*([x.grad for x in rnn.parameters()] for rnn in models))
 
 
-@both_memories
+@each_memory
 def test_checkpoint_redraws_the_same_dropout(kind, backend, device, runs_on):
     rnn = make_rnn(kind, num_layers=2, dropout=0.3, backend=backend, device=device)
     inputs = {**sequence_inputs(rnn), "lengths": [3, 2]}
@@ -114,7 +114,7 @@ def test_checkpoint_redraws_the_same_dropout(kind, backend, device, runs_on):
     assert_trees_equal(found, expected)
 
 
-@both_memories
+@each_memory
 def test_reentrant_checkpoint(kind, device):
     rnn = make_rnn(kind, device=device)
     plain, input = copy.deepcopy(rnn), random_input(device=device).requires_grad_()
@@ -123,7 +123,7 @@ def test_reentrant_checkpoint(kind, device):
     assert_trees_close(*([x.grad for x in model.parameters()] for model in (rnn, plain)))
 
 
-@both_memories
+@each_memory
 @pytest.mark.parametrize("controller", ["lstm", "own"])
 def test_changing_a_result_in_place_is_harmless_or_raises(kind, controller, any_backend, device):
     rnn = make_rnn(kind, controller=controller, backend=any_backend, device=device)
@@ -141,7 +141,7 @@ def test_changing_a_result_in_place_is_harmless_or_raises(kind, controller, any_
                 raise
 
 
-@both_memories
+@each_memory
 def test_in_place_operations_on_results_are_differentiated(kind, backend, device):
     def changed_in_place(rnn, **inputs):
         output, state = rnn(**inputs)
@@ -153,7 +153,7 @@ def test_in_place_operations_on_results_are_differentiated(kind, backend, device
     assert_matches_reference(rnn, sequence_inputs(rnn, 2), backend, device, changed_in_place)
 
 
-@both_memories
+@each_memory
 def test_optimizer_step_before_the_backward_pass_raises(kind):
     rnn = make_rnn(kind)
     output, _ = rnn(random_input())

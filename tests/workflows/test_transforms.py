@@ -7,11 +7,11 @@ from torch.autograd import forward_ad
 from torch.autograd.functional import jacobian
 
 from tests.support.bound import assert_trees_close
-from tests.support.models import make_memory, make_rnn, random_input, step_inputs
+from tests.support.models import KINDS, make_memory, make_rnn, random_input, step_inputs
 from tests.support.tensors import to
 
 
-@pytest.fixture(params=["ntm", "lrua"])
+@pytest.fixture(params=KINDS)
 def kind(request):
     return request.param
 

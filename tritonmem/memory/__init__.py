@@ -1,1 +1,1 @@
-"""The memories. A new kind needs its module here, in `reference` and in each back end."""
+"""The memories: the public protocol in `base`, and a folder for each that has kernels."""

@@ -1,18 +1,18 @@
 """The six memory operations."""
 
 import torch
-from einops import rearrange
+from einops import einsum, reduce
 from torch import Tensor
 
-from tritonmem.interception import is_exporting_to_onnx
 from tritonmem_kernels.contract import COSINE_EPS, SHARPEN_FLOOR
+from tritonmem_kernels.torch_internals import is_exporting_to_onnx
 
 
 def cosine_similarity(keys: Tensor, memory: Tensor, eps: float = COSINE_EPS) -> Tensor:
     def direction(vectors: Tensor) -> Tensor:
         return vectors / _plus_tiny(vectors.square().sum(-1, keepdim=True), eps**2).sqrt()
 
-    return direction(keys) @ rearrange(direction(memory), "b n w -> b w n")
+    return einsum(direction(keys), direction(memory), "b h w, b n w -> b h n")
 
 
 def content_weights(
@@ -24,7 +24,7 @@ def content_weights(
 def circular_shift(weights: Tensor, shift: Tensor) -> Tensor:
     taps = shift.shape[-1]
     moved = torch.stack([weights.roll(tap - taps // 2, -1) for tap in range(taps)], -1)
-    return (moved * rearrange(shift, "b h s -> b h 1 s")).sum(-1)
+    return reduce(moved * shift[:, :, None], "b h n s -> b h n", "sum")
 
 
 def sharpen(weights: Tensor, gamma: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ def sharpen(weights: Tensor, gamma: Tensor) -> Tensor:
 def erase_add(memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> Tensor:
     for head in range(weights.shape[1]):
         memory = memory * (1 - weights[:, head, :, None] * erase[:, head, None, :])
-    return memory + rearrange(weights, "b h n -> b n h") @ add
+    return memory + einsum(weights, add, "b h n, b h w -> b n w")
 
 
 def least_used(usage: Tensor, count: int) -> Tensor:
@@ -60,7 +60,7 @@ def write_at(
     is_least = least[..., None] == torch.arange(memory.shape[1], device=memory.device)
     write_weights = gate[..., None] * read_weights + (1 - gate[..., None]) * is_least
     cleared = memory.masked_fill(is_least[:, 0, :, None], 0)
-    return cleared + rearrange(write_weights, "b h n -> b n h") @ values, write_weights
+    return cleared + einsum(write_weights, values, "b h n, b h w -> b n w"), write_weights
 
 
 def _plus_tiny(x: Tensor, tiny: float) -> Tensor:

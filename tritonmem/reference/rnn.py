@@ -1,16 +1,17 @@
 """A controller and a memory, step by step, with padding and resets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from tritonmem.precision import cast
 from tritonmem_kernels.contract import HOLD, RESET, RUN
+from tritonmem_kernels.torch_internals import pytree
 
-Parts = tuple[Any, Tensor, Sequence[Tensor]]  # a state's controller, reads and memory tensors
+Parts = tuple[Any, Tensor, Any]  # a state's controller, reads and memory
+Step = Callable[[int, Tensor, Any], tuple[Tensor, Any]]  # (t, input, state) → output, state
 
 
 def where_rows(rows: Tensor, chosen: Any, other: Any) -> Any:
@@ -19,24 +20,21 @@ def where_rows(rows: Tensor, chosen: Any, other: Any) -> Any:
     def where(a: Tensor | None, b: Any) -> Tensor | None:
         return None if a is None else a.where(rows.view(-1, *[1] * (b.dim() - 1)), b)
 
-    return tree_map(where, chosen, other)
+    return pytree.tree_map(where, chosen, other)
 
 
 def masked_step(
-    step: Callable[[Sequence[Tensor]], Sequence[Tensor]],
-    state: Sequence[Tensor],
-    initial: Sequence[Tensor],
-    mode: Tensor,
-) -> list[Tensor]:
-    """Take a memory's `step` in each row's `mode`. Return the reads, then the new state."""
+    step: Callable[[Any], tuple[Tensor, Any]], state: Any, initial: Any, mode: Tensor
+) -> tuple[Tensor, Any]:
+    """Take a memory's `step` in each row's `mode`. Return the reads and the new state."""
     # A held row's result is dropped, but NaN in its state would still spoil the gradients.
-    reads, *new_state = step(where_rows(mode != RUN, list(initial), list(state)))
-    return where_rows(mode == HOLD, [torch.zeros_like(reads), *state], [reads, *new_state])
+    reads, new_state = step(where_rows(mode != RUN, initial, state))
+    return where_rows(mode == HOLD, (torch.zeros_like(reads), state), (reads, new_state))
 
 
 def unroll(
-    control: Callable[[int, Tensor, Any], tuple[Tensor, Any]],
-    access: Callable[[int, Tensor, Sequence[Tensor]], Sequence[Tensor]] | None,
+    control: Step,
+    access: Step | None,
     input: Tensor,
     state: Parts,
     initial_controller: Any,
@@ -60,7 +58,7 @@ def unroll(
         joined = torch.cat([step_input, cast(reads, input.dtype)], 1)
         hidden, controller = control(t, joined, controller)
         if access is not None:
-            reads, *memory = access(t, hidden, memory)
+            reads, memory = access(t, hidden, memory)
         all_hidden.append(hidden)
         all_reads.append(reads)
 

@@ -23,7 +23,7 @@ class Arguments(NamedTuple):
     dropout: Any  # [T,layers − 1,B,C] or None
     layers: Sequence[Sequence[Any]]  # per layer, in `nn.LSTM`'s order
     interface: Sequence[Any]  # weight and bias; None twice without a memory
-    output: Sequence[Any]  # weight and bias
+    output: Sequence[Any]  # the same; None twice to get the output layer's input instead
     controller: Sequence[Sequence[Tensor]]  # per layer
     reads: Tensor
     memory: Sequence[Any]
@@ -42,10 +42,6 @@ class Arguments(NamedTuple):
         state = flatten_state(self.controller, self.reads, self.memory)
         return [self.input, self.modes, self.dropout, *weights, *state]
 
-    def with_state(self, state: Sequence[Tensor], layout: Layout) -> "Arguments":
-        controller, reads, memory = parse_state(state, layout)
-        return self._replace(controller=controller, reads=reads, memory=memory)
-
 
 def flatten_state(
     controller: Sequence[Sequence[Tensor]], reads: Tensor, memory: Sequence[Tensor]
@@ -56,7 +52,8 @@ def flatten_state(
 def parse_state(
     tensors: Sequence[Tensor], layout: Layout
 ) -> tuple[tuple[tuple[Tensor, ...], ...], Tensor, Sequence[Tensor]]:
-    count = layout.states_per_layer
-    layers = tuple(tuple(tensors[i * count : (i + 1) * count]) for i in range(layout.num_layers))
-    reads, *memory = tensors[layout.num_layers * count :]
-    return layers, reads, memory
+    _, num_layers, count = layout
+    layers: tuple = ()
+    for depth in range(num_layers):
+        layers += (tuple(tensors[depth * count : (depth + 1) * count]),)
+    return layers, tensors[num_layers * count], tensors[num_layers * count + 1 :]

@@ -1,20 +1,15 @@
-"""The weights' shapes, and a layer's weights with a row for each of the cell's gates and back."""
-
-from collections.abc import Sequence
-
-import torch
-from torch import Tensor
+"""The controller's weights: their shapes, and which of the cell's gates their rows feed."""
 
 from tritonmem.scan.arguments import Layout
 from tritonmem_kernels.contract import GRU, LSTM
 
-# A GRU's reset gate scales only the hidden state's share of n, so n takes two blocks of gates.
-# Each of a layer's parameters lacks one of them.
-_GRU_LACKS = (3, 2, 3, 2)
+
+def rows_per_unit(cell: int) -> int:
+    return {LSTM: 4, GRU: 3}.get(cell, 1)
 
 
 def weight_shapes(layout: Layout, input_size: int, hidden_size: int) -> dict[str, tuple[int, ...]]:
-    rows = {LSTM: 4, GRU: 3}.get(layout.cell, 1) * hidden_size
+    rows = rows_per_unit(layout.cell) * hidden_size
     shapes: dict[str, tuple[int, ...]] = {}
     for depth in range(layout.num_layers):
         columns = {"ih": hidden_size if depth else input_size}
@@ -25,24 +20,16 @@ def weight_shapes(layout: Layout, input_size: int, hidden_size: int) -> dict[str
     return shapes
 
 
-def spread(cell: int, weights: Sequence[Tensor]) -> Sequence[Tensor]:
+def linear_shapes(outputs: int, inputs: int) -> list[tuple[int, ...]]:
+    return [(outputs, inputs), (outputs,)]
+
+
+def recurrent_rows(cell: int, hidden_size: int) -> list[tuple[slice, slice]]:
+    """Stretches of rows of `weight_hh` and `bias_hh`, each with the gates that it feeds.
+
+    A GRU's reset gate scales only the hidden state's share of n, so that share has its own gates.
+    """
     if cell != GRU:
-        return weights
-    return [_insert_zero_block(*pair) for pair in zip(weights, _GRU_LACKS, strict=True)]
-
-
-def unspread(cell: int, grads: Sequence[Tensor]) -> Sequence[Tensor]:
-    if cell != GRU:
-        return grads
-    return [_drop_block(*pair) for pair in zip(grads, _GRU_LACKS, strict=True)]
-
-
-def _insert_zero_block(tensor: Tensor, index: int) -> Tensor:
-    blocks = list(tensor.chunk(3))
-    blocks.insert(index, torch.zeros_like(blocks[0]))
-    return torch.cat(blocks)
-
-
-def _drop_block(tensor: Tensor, index: int) -> Tensor:
-    blocks = tensor.chunk(4)
-    return torch.cat(blocks[:index] + blocks[index + 1 :])
+        return [(slice(0, None), slice(0, None))]
+    shared = slice(0, 2 * hidden_size)
+    return [(shared, shared), (slice(shared.stop, None), slice(3 * hidden_size, None))]

@@ -19,6 +19,8 @@ from tritonmem_kernels.cpu.functions.writes import (
     lrua_write,
     lrua_write_backward,
 )
+from tritonmem_kernels.cpu.runtime.prepared import is_prepared, repeat, run
+from tritonmem_kernels.cpu.sequence import start
 
 __all__ = [
     "circular_shift",
@@ -29,9 +31,13 @@ __all__ = [
     "cosine_similarity_backward",
     "erase_add",
     "erase_add_backward",
+    "is_prepared",
     "lrua_write",
     "lrua_write_backward",
+    "repeat",
+    "run",
     "scan",
     "sharpen",
     "sharpen_backward",
+    "start",
 ]

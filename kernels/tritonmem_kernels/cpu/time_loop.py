@@ -7,8 +7,7 @@ The kernels it is given:
     cell(kind, gates, old, new, output)      fills `new` and `output`
     cell_backward(kind, gates, old, grad_new, grad_output, grad_gates, grad_old)
                                              fills `grad_gates` and adds to `grad_old`
-    step(memory, t, rows)                    one memory step, forward or backward
-    replay(memory, start, stop, rows)        rebuilds the memories of steps start to stop − 1
+    step(memory, t, b)                       one memory step of a batch row, forward or backward
 
 Matrices are `[rows, columns]` with unit stride between columns, and may have no columns.
 """
@@ -44,7 +43,8 @@ def forward(
             below = controller.hidden_size
         hidden = layers[len(layers) - 1].output[t, rows]
         product(controller.interface[t, rows], hidden, controller.interface_weight)
-        step(memory, t, rows)
+        for b in range(rows.start, rows.stop):
+            step(memory, t, b)
 
 
 def backward(
@@ -52,7 +52,6 @@ def backward(
     add_masked: Kernel,
     cell_backward: Kernel,
     step: Kernel,
-    replay: Kernel,
     controller: Controller,
     gradients: Gradients,
     memory: Any,
@@ -60,9 +59,8 @@ def backward(
 ) -> None:
     steps, top = len(controller.interface), len(controller.layers) - 1
     for t in range(steps - 1, -1, -1):
-        if t == steps - 1 or (t + 1) % controller.segment_length == 0:
-            replay(memory, t - t % controller.segment_length, t + 1, rows)
-        step(memory, t, rows)
+        for b in range(rows.start, rows.stop):
+            step(memory, t, b)
         grad_hidden = gradients.layers[top].output[t, rows]
         product(grad_hidden, gradients.interface[t, rows], gradients.interface_weight)
         for depth in range(top, -1, -1):

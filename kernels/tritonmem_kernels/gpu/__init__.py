@@ -1,6 +1,9 @@
 """The Triton back end. `contract` says what it provides."""
 
-from tritonmem_kernels.gpu import scan
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tritonmem_kernels.gpu import scan, time_loop
 from tritonmem_kernels.gpu.functions.erase_add import erase_add, erase_add_backward
 from tritonmem_kernels.gpu.functions.location import (
     circular_shift,
@@ -27,7 +30,18 @@ __all__ = [
     "erase_add_backward",
     "lrua_write",
     "lrua_write_backward",
+    "run",
     "scan",
     "sharpen",
     "sharpen_backward",
+    "start",
 ]
+
+
+def run(plan: Callable, tensors: Sequence[Any], *settings: Any) -> Any:
+    return plan(tensors, *settings)
+
+
+def start(plan: Callable, tensors: Sequence[Any], *settings: Any) -> tuple[Any, Callable]:
+    results, memory = plan(tensors, *settings)
+    return results, time_loop.prepare_steps(memory)

@@ -121,16 +121,18 @@ def cell_backward(
 
 @triton.jit
 def controller_phase(
-    KIND: tl.constexpr,
-    DEPTH: tl.constexpr,
+    STRETCH: tl.constexpr,
+    INDEX: tl.constexpr,
     t: tl.tensor,
     controller: tl.tuple,
     gradients: tl.tuple,
     SIZES: tl.constexpr,
-    THREADS: tl.constexpr,
 ) -> None:
     """Forward if `gradients` is None. The programs of a row share the columns of a mask or cell."""
-    layers, masks, interface_ptr, interface_weight_ptr = controller
+    KIND: tl.constexpr = STRETCH.kinds[INDEX]
+    DEPTH: tl.constexpr = STRETCH.numbers[INDEX]
+    THREADS: tl.constexpr = STRETCH.threads
+    layers, masks, interface_ptr, matrix_ptr = controller
     BELOW: tl.constexpr = SIZES.hidden if DEPTH else SIZES.reads
     INPUTS: tl.constexpr = BELOW + SIZES.recurrent
     row, weight_ptr = layer_row(layers[DEPTH], t, DEPTH, SIZES), layers[DEPTH].weight
@@ -145,21 +147,11 @@ def controller_phase(
         add_product(grad.seen_ptr, grad.gates_ptr, weight_ptr, SIZES.gates, INPUTS, THREADS)
     elif KIND == INTERFACE and gradients is None:
         add_product(
-            interface_ptr,
-            row.output_ptr,
-            interface_weight_ptr,
-            SIZES.hidden,
-            SIZES.interface,
-            THREADS,
+            interface_ptr, row.output_ptr, matrix_ptr, SIZES.hidden, SIZES.interface, THREADS
         )
     elif KIND == INTERFACE:
         add_product(
-            grad.output_ptr,
-            interface_ptr,
-            interface_weight_ptr,
-            SIZES.interface,
-            SIZES.hidden,
-            THREADS,
+            grad.output_ptr, interface_ptr, matrix_ptr, SIZES.interface, SIZES.hidden, THREADS
         )
     else:
         SIZE: tl.constexpr = SIZES.hidden if KIND == CELL else BELOW + SIZES.state

@@ -27,6 +27,7 @@ class Form(NamedTuple):
 
 
 WHOLE = Form(whole=True, gates=True, interface=True)
+STEPWISE = WHOLE._replace(whole=False)
 
 
 def choose_form(

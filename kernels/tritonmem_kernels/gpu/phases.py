@@ -46,19 +46,19 @@ class Stages(NamedTuple):
     registers: int
 
 
-class Plan(NamedTuple):
-    """What one launch runs."""
+class Stretch(NamedTuple):
+    """The phases that one launch runs."""
 
-    kinds: tuple[int, ...]  # of its phases
+    kinds: tuple[int, ...]
     numbers: tuple[int, ...]
     whole: bool  # every step, or only the one that it is given
     threads: int
 
 
 class Group(NamedTuple):
-    """The phases that share a launch, and its size."""
+    """A stretch, and the size of its launch."""
 
-    plan: Plan
+    stretch: Stretch
     programs: int  # for each batch row; 0 is cuBLAS
     warps: int
     registers: int
@@ -86,9 +86,9 @@ def _group(phases: list[Phase], stages: Stages | None, form: Form) -> Group:
     warps, registers = (
         (stages.warps, stages.registers) if stages and remembers else (FEW_WARPS, MAX_REGISTERS)
     )
-    plan = Plan(kinds, numbers, form.whole, 32 * warps)
+    stretch = Stretch(kinds, numbers, form.whole, 32 * warps)
     return Group(
-        plan, programs[0] if len(phases) == 1 else 1, warps, registers, controls, remembers
+        stretch, programs[0] if len(phases) == 1 else 1, warps, registers, controls, remembers
     )
 
 

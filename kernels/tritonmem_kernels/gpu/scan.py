@@ -1,29 +1,33 @@
-"""A sequence as launches: one each way, or a few a step with cuBLAS's products between them."""
+"""What a plan works with. All but the time loop is a plain call of torch's."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from tritonmem_kernels import loop
-from tritonmem_kernels.contract import Product
-from tritonmem_kernels.gpu.forms import Form, choose_form
-from tritonmem_kernels.gpu.phases import INTERFACE, Group, Plan, Sizes, schedule
-from tritonmem_kernels.gpu.run import BackwardRun, ForwardRun, Run
-from tritonmem_kernels.gpu.runtime.launch import Arguments, Launch, Programs, prepare
-from tritonmem_kernels.gpu.sequence import backward_kernel, forward_kernel
+from tritonmem_kernels.contract import HOLD, RUN, Product, Weight
+from tritonmem_kernels.gpu.time_loop import backward as backward
+from tritonmem_kernels.gpu.time_loop import forward as forward
 
 
-def new_empty(like: Tensor, shape: Sequence[int]) -> Tensor:
-    return like.new_empty(shape)
-
-
-def pack(weights: Sequence[Sequence[Tensor]], backward: bool) -> list[Tensor]:
+def pack(weights: Sequence[Weight], backward: bool, rows: int) -> list[Tensor]:
     """Dense, with a row for each number of the product's input."""
-    if backward:
-        return [torch.cat([*x], 1) if len(x) > 1 else x[0].contiguous() for x in weights]
-    return [torch.cat([block.T for block in blocks]) for blocks in weights]
+    return [_dense(weight, transpose=not backward) for weight in weights]
+
+
+def _dense(weight: Weight, transpose: bool) -> Tensor:
+    outputs, inputs, blocks = weight
+    matrices = [block.matrix for block in blocks]
+    if all(len(x) == outputs for x in matrices) and sum(x.shape[1] for x in matrices) == inputs:
+        if transpose:
+            return torch.cat([x.T for x in matrices])
+        return torch.cat(matrices, 1) if len(matrices) > 1 else matrices[0].contiguous()
+    dense = matrices[0].new_zeros((inputs, outputs) if transpose else (outputs, inputs))
+    target = dense.T if transpose else dense
+    for matrix, row, column in blocks:
+        target[row : row + matrix.shape[0], column : column + matrix.shape[1]] = matrix
+    return dense
 
 
 def multiply(products: Sequence[Product]) -> None:
@@ -34,85 +38,47 @@ def multiply(products: Sequence[Product]) -> None:
             torch.addmm(bias, x, weight, out=out)
 
 
-def forward(controller: loop.Controller | None, memory: ForwardRun | None) -> None:
-    _run(forward_kernel, controller, None, memory)
+def sum_rows(out: Tensor, x: Tensor) -> None:
+    torch.sum(x, 0, out=out)
 
 
-def backward(
-    controller: loop.Controller | None, gradients: loop.Gradients | None, memory: BackwardRun | None
-) -> None:
-    _run(backward_kernel, controller, gradients, memory)
-
-
-def _run(kernel: Any, controller: Any, gradients: Any, memory: Any) -> None:
-    like, back = (controller or memory).interface, kernel is backward_kernel
-    steps, rows, _ = like.shape
-    form, sizes = _form(rows, controller, memory), controller and _sizes(controller)
-    controlling = controller and _controller_arguments(controller, gradients, sizes)
-    remembering = memory and memory.arguments(form.whole)
-
-    def launch_of(group: Group) -> Launch:
-        if not group.programs:
-            return _cublas_product(group.plan, controller, gradients)
-        shares = [controlling] * group.controls + [remembering] * group.remembers
-        programs = Programs(rows, group.programs, group.warps, group.registers)
-        return prepare(kernel, programs, Arguments({"steps": steps}, {"PLAN": group.plan}), *shares)
-
-    order = range(steps)[::-1] if back else range(steps)
-    with torch.cuda.device_of(like):
-        launches = [*map(launch_of, schedule(sizes, memory and memory.stages(), form, back))]
-        for t in order[:1] if form.whole else order:
-            for launch_step in launches:
-                launch_step(t)
-
-
-def _form(rows: int, controller: loop.Controller | None, memory: Run | None) -> Form:
-    parts = memory.grid.parts if memory else 1
-    if controller is None:
-        return choose_form(rows, parts, [], 0)
-    layer_weights = [layer.weight.numel() for layer in controller.layers]
-    return choose_form(rows, parts, layer_weights, controller.interface_weight.numel())
-
-
-def _cublas_product(
-    plan: Plan, controller: loop.Controller, gradients: loop.Gradients | None
-) -> Launch:
-    buffers, (kind,), (depth,) = gradients or controller, plan.kinds, plan.numbers
-    layer = buffers.layers[depth]
-    if kind == INTERFACE.value:
-        x, out, weight = layer.output, buffers.interface, buffers.interface_weight
+def copy(out: Tensor, x: Tensor | float) -> None:
+    if isinstance(x, Tensor):
+        out.copy_(x)
     else:
-        below = controller.hidden_size if depth else controller.read_size
-        x = layer.seen[..., : below + controller.hidden_columns]
-        out, weight = layer.gates, layer.weight
-    if gradients:
-        x, out = out, x
-    xs, outs = x.unbind(), out.unbind()
-    return lambda t: outs[t].addmm_(xs[t], weight)
+        out.fill_(x)
 
 
-def _sizes(controller: loop.Controller) -> Sizes:
-    first = controller.layers[0]
-    return Sizes(
-        cell=controller.cell,
-        layers=len(controller.layers),
-        hidden=controller.hidden_size,
-        reads=controller.read_size,
-        state=first.carried.shape[2] - controller.read_size,
-        recurrent=controller.hidden_columns,
-        gates=first.gates.shape[2],
-        interface=controller.interface.shape[2],
-        masked=tuple(mask.shape[0] > 0 for mask in controller.masks),
-    )
+def join(out: Tensor, parts: Sequence[Tensor]) -> None:
+    torch.cat([*parts], -1, out=out)
 
 
-def _controller_arguments(
-    controller: loop.Controller, gradients: loop.Gradients | None, sizes: Sizes
-) -> Arguments:
-    interface = controller.interface, controller.interface_weight
-    variables: dict[str, Any] = {
-        "controller": (tuple(controller.layers), tuple(controller.masks), *interface)
-    }
-    if gradients:
-        variables["gradients"] = tuple(gradients.layers), gradients.interface
-    return Arguments(variables, {"SIZES": sizes})
+def split(parts: Sequence[Tensor], x: Tensor) -> None:
+    torch.split_with_sizes_copy(x, [part.shape[-1] for part in parts], -1, out=[*parts])
+
+
+def mark_running(out: Tensor, modes: Tensor) -> None:
+    out.copy_((modes == RUN)[..., None])
+
+
+def take_last(sequence: Tensor, modes: Tensor) -> Tensor:
+    return sequence.gather(0, _last(sequence, modes))[0]
+
+
+def put_last(sequence: Tensor, rows: Tensor, modes: Tensor) -> None:
+    sequence.scatter_(0, _last(sequence, modes), rows[None])
+
+
+def _last(sequence: Tensor, modes: Tensor) -> Tensor:
+    return (modes != HOLD).sum(0)[:, None].expand_as(sequence[:1])
+
+
+def new_empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
+    return like.new_empty(shape, dtype=dtype)
+
+
+def in_place_copy(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+add, contiguous, checkpoint_size, new_buffer = Tensor.add_, Tensor.contiguous, math.prod, new_empty

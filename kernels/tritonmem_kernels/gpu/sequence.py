@@ -3,6 +3,9 @@
 They are given whole buffers and the step's number, never a slice for the step: slices cost host
 time, and their changing alignment would compile new kernels. The arguments of a controller or
 memory that has no phase in the launch are None, so that other models can share its binary.
+
+Of a memory's tensors they know only `contents`, which they checkpoint and replay. Any other
+checkpointed tensor gets its room in `Buffers`, and is left to the memory's stages.
 """
 
 import triton
@@ -22,6 +25,7 @@ from tritonmem_kernels.gpu.step import (
     Backflow,
     Buffers,
     Flow,
+    Gradients,
     checkpoint_at,
     memory_at,
     step_at,
@@ -52,41 +56,40 @@ def forward_kernel(
     reads_ptr: tl.tensor,
     step_stride: tl.tensor,
     row_stride: tl.tensor,
+    final: tl.tuple,
     kept_steps: tl.tensor,
-    PLAN: tl.constexpr,
+    STRETCH: tl.constexpr,
     SIZES: tl.constexpr,
     SLOTS: tl.constexpr,
-    FIELDS: tl.constexpr,
+    TABLE: tl.constexpr,
     TILING: tl.constexpr,
     MEMORY_STAGE: tl.constexpr,
 ) -> None:
     if buffers is not None:
         span = own_span(SLOTS, TILING)
-        held = take_hold(memory_at(buffers.initial, 0, span, TILING), span, TILING)
-    for turn in range(steps if PLAN.whole else 1):
+        held = take_hold(memory_at(buffers.given.contents, 0, span, TILING), span, TILING)
+    for turn in range(steps if STRETCH.whole else 1):
         t = start + turn
         if buffers is not None:
-            step = step_at(t, steps, kept_steps, buffers, span, FIELDS, TILING)
+            step = step_at(t, steps, kept_steps, buffers, span, TABLE)
             segment, offset = t // segment_length, t % segment_length
             saved = (offset == segment_length - 1) & (t < steps - 1)
-            running_ptr = memory_at(buffers.between, 0, span, TILING)
+            running_ptr = memory_at(buffers.between.contents, 0, span, TILING)
+            start_ptr = checkpoint_at(segment, buffers, span, TILING)
+            stop_ptr = memory_at(buffers.checkpoints.contents, segment, span, TILING)
             flow = Flow(
-                tl.where(offset == 0, checkpoint_at(segment, buffers, span, TILING), running_ptr),
-                tl.where(saved, memory_at(buffers.checkpoints, segment, span, TILING), running_ptr),
+                tl.where(offset == 0, start_ptr, running_ptr),
+                tl.where(saved, stop_ptr, running_ptr),
                 reads_ptr + t.to(tl.int64) * step_stride + span.row * row_stride,
-                buffers.partial,
+                final,
             )
-        for i in tl.static_range(len(PLAN.kinds)):
-            if i > 0 or PLAN.whole:
+        for i in tl.static_range(len(STRETCH.kinds)):
+            if i > 0 or STRETCH.whole:
                 tl.debug_barrier()
-            if PLAN.kinds[i] == STAGE:
-                held = MEMORY_STAGE(
-                    PLAN.numbers[i], held, step, flow, buffers.own, span, FIELDS, TILING
-                )
+            if STRETCH.kinds[i] == STAGE:
+                held = MEMORY_STAGE(STRETCH.numbers[i], held, step, flow, span, TABLE, TILING)
             else:
-                controller_phase(
-                    PLAN.kinds[i], PLAN.numbers[i], t, controller, None, SIZES, PLAN.threads
-                )
+                controller_phase(STRETCH, i, t, controller, None, SIZES)
         if buffers is not None and TILING.resident:  # noqa: SIM102 - this `if` is the compiler's
             if saved | step.last:
                 store_tile(flow.new_ptr, tile_at(0, span, TILING), held)
@@ -99,7 +102,7 @@ def replay(
     start_ptr: tl.tensor,
     buffers: Buffers,
     span: Span,
-    FIELDS: tl.constexpr,
+    TABLE: tl.constexpr,
     TILING: tl.constexpr,
     WRITE: tl.constexpr,
 ) -> None:
@@ -111,10 +114,10 @@ def replay(
         tile = tile_at(offset, span, TILING)
         memory = load_tile(start_ptr, tile)
         for t in range(start, stop):
-            step = step_at(t, stop, None, buffers, span, FIELDS, TILING)
+            step = step_at(t, stop, None, buffers, span, TABLE)
             if not step.hold:
-                memory = WRITE(memory, step, tile, FIELDS, TILING)
-            store_tile(memory_at(buffers.between, t - start, span, TILING), tile, memory)
+                memory = WRITE(memory, step, tile, TABLE, TILING)
+            store_tile(memory_at(buffers.between.contents, t - start, span, TILING), tile, memory)
     tl.debug_barrier()
 
 
@@ -129,55 +132,46 @@ def backward_kernel(
     reads_ptr: tl.tensor,
     step_stride: tl.tensor,
     row_stride: tl.tensor,
-    grad_interface_ptr: tl.tensor,
-    grad_final_ptr: tl.tensor,
-    grad_state_ptr: tl.tensor,
-    PLAN: tl.constexpr,
+    grads: Gradients,
+    STRETCH: tl.constexpr,
     SIZES: tl.constexpr,
     SLOTS: tl.constexpr,
-    FIELDS: tl.constexpr,
+    TABLE: tl.constexpr,
     TILING: tl.constexpr,
     MEMORY_STAGE: tl.constexpr,
     WRITE: tl.constexpr,
 ) -> None:
-    """`reads_ptr` is to the reads' gradient. `grad_final` and `grad_state` are the contents'."""
+    """`gradients` are the controller's and `grads` the memory's; `reads_ptr` is to a gradient."""
     if buffers is not None:
         span = own_span(SLOTS, TILING)
-        grad_final_ptr = memory_at(grad_final_ptr, 0, span, TILING)
-        grad_state_ptr = memory_at(grad_state_ptr, 0, span, TILING)
+        grad_final_ptr = memory_at(grads.final.contents, 0, span, TILING)
+        grad_state_ptr = memory_at(grads.state.contents, 0, span, TILING)
         held = take_hold(grad_final_ptr, span, TILING)
     # Addresses that were hoisted out of this loop would take the registers that the tiles need.
-    for turn in tl.range(steps if PLAN.whole else 1, disable_licm=True):
+    for turn in tl.range(steps if STRETCH.whole else 1, disable_licm=True):
         t = start - turn
         if buffers is not None:
-            step = step_at(t, steps, None, buffers, span, FIELDS, TILING)
+            step = step_at(t, steps, None, buffers, span, TABLE)
             offset = t % segment_length
             checkpoint_ptr = checkpoint_at(t // segment_length, buffers, span, TILING)
+            replayed_ptr = memory_at(buffers.between.contents, offset - 1, span, TILING)
             flow = Backflow(
-                tl.where(
-                    offset == 0,
-                    checkpoint_ptr,
-                    memory_at(buffers.between, offset - 1, span, TILING),
-                ),
+                tl.where(offset == 0, checkpoint_ptr, replayed_ptr),
                 tl.where(step.last, grad_final_ptr, grad_state_ptr),
                 grad_state_ptr,
                 reads_ptr + t.to(tl.int64) * step_stride + span.row * row_stride,
-                grad_interface_ptr + entry(t) * FIELDS.size,
-                buffers.partial,
+                grads.interface + entry(t) * TABLE.interface_size,
+                grads,
             )
-        for i in tl.static_range(len(PLAN.kinds)):
-            if i > 0 or PLAN.whole:
+        for i in tl.static_range(len(STRETCH.kinds)):
+            if i > 0 or STRETCH.whole:
                 tl.debug_barrier()
-            if PLAN.kinds[i] == STAGE:
-                if PLAN.numbers[i] == 0:  # noqa: SIM102 - this `if` is the compiler's
+            if STRETCH.kinds[i] == STAGE:
+                if STRETCH.numbers[i] == 0:  # noqa: SIM102 - this `if` is the compiler's
                     if (offset > 0) & (step.last | (offset == segment_length - 1)):
-                        replay(t - offset, t, checkpoint_ptr, buffers, span, FIELDS, TILING, WRITE)
-                held = MEMORY_STAGE(
-                    PLAN.numbers[i], held, step, flow, buffers.own, span, FIELDS, TILING
-                )
+                        replay(t - offset, t, checkpoint_ptr, buffers, span, TABLE, TILING, WRITE)
+                held = MEMORY_STAGE(STRETCH.numbers[i], held, step, flow, span, TABLE, TILING)
             else:
-                controller_phase(
-                    PLAN.kinds[i], PLAN.numbers[i], t, controller, gradients, SIZES, PLAN.threads
-                )
+                controller_phase(STRETCH, i, t, controller, gradients, SIZES)
     if buffers is not None and TILING.resident:
         store_tile(grad_state_ptr, tile_at(0, span, TILING), held)

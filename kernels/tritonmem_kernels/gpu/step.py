@@ -20,26 +20,34 @@ EPS = tl.constexpr(contract.COSINE_EPS)
 
 
 class Buffers(NamedTuple):
-    """A run's tensors, which kernels get as pointers."""
+    """A run's tensors, which kernels get as pointers. One that is absent is the number 0."""
 
     interface: Any
-    modes: Any  # or the number 0 for RUN everywhere: Triton 3.6 takes no None in a tuple
-    choices: Any  # this and the next three are the record
-    controls: Any
-    weights: Any
+    modes: Any
+    given: Any  # the state; this and the next three go by the description's names
+    record: Any
     checkpoints: Any
-    initial: Any  # the given contents
-    between: Any  # those between checkpoints: forward the final ones, backward a replayed segment
+    between: Any  # the checkpointed tensors between checkpoints: final ones, or a replayed segment
     partial: Any  # [B,parts,·]: each program's share of the reads, or of the controls' gradient
-    own: Any  # a tuple that only the memory's stages look into
+    own: Any  # scratch and settings that only the memory's stages look into
+
+
+class Gradients(NamedTuple):
+    """What the way back has besides. The first three go by the description's names."""
+
+    final: Any
+    state: Any  # carried from step to step, and so at last that of the given state
+    traced: Any
+    interface: Any
 
 
 class Step(NamedTuple):
+    buffers: Buffers
     interface_ptr: tl.tensor
     controls_ptr: tl.tensor
-    choices_ptr: tl.tensor
-    old_weights_ptr: tl.tensor
-    new_weights_ptr: tl.tensor
+    now: tl.tensor  # this step's row in each entry of the record, taken as [steps·B,...]
+    before: tl.tensor  # the previous step's; the first step starts from the given state instead
+    slots: tl.tensor
     reset: tl.tensor
     hold: tl.tensor
     first: tl.tensor  # of the sequence
@@ -52,7 +60,7 @@ class Flow(NamedTuple):
     old_ptr: tl.tensor
     new_ptr: tl.tensor
     reads_ptr: tl.tensor
-    partial_ptr: tl.tensor  # of the whole batch
+    final: Any  # the state to fill, of the whole batch
 
 
 class Backflow(NamedTuple):
@@ -63,7 +71,7 @@ class Backflow(NamedTuple):
     grad_old_ptr: tl.tensor
     grad_reads_ptr: tl.tensor
     grad_interface_ptr: tl.tensor
-    partial_ptr: tl.tensor  # of the whole batch
+    grads: Gradients  # of the whole batch
 
 
 @triton.jit
@@ -73,26 +81,30 @@ def step_at(
     kept_steps: tl.tensor,
     buffers: Buffers,
     span: Span,
-    FIELDS: tl.constexpr,
-    TILING: tl.constexpr,
+    TABLE: tl.constexpr,
 ) -> Step:
     """`kept_steps` is the length of the record's rings, or None if they hold every step."""
     index = entry(t)
     mode = tl.load(buffers.modes + index) if buffers.modes.dtype.is_ptr() else tl.cast(RUN, tl.int8)
-    controls = t if kept_steps is None else t % kept_steps
-    old = t if kept_steps is None else t % (kept_steps + 1)
-    new = t + 1 if kept_steps is None else (t + 1) % (kept_steps + 1)
+    now = index if kept_steps is None else entry(t % kept_steps)
     return Step(
-        buffers.interface + index * FIELDS.size,
-        buffers.controls + entry(controls) * FIELDS.size,
-        buffers.choices + index * TILING.heads,
-        buffers.weights + entry(old) * TILING.heads * span.slots,
-        buffers.weights + entry(new) * TILING.heads * span.slots,
+        buffers,
+        buffers.interface + index * TABLE.interface_size,
+        buffers.record.controls + now * TABLE.interface_size,
+        now,
+        entry(t - 1 if kept_steps is None else (t + kept_steps - 1) % kept_steps),
+        span.slots,
         mode == RESET,
         mode == HOLD,
         t == 0,
         t == steps - 1,
     )
+
+
+@triton.jit
+def weights_at(rows_ptr: tl.tensor, row: tl.tensor, step: Step, TILING: tl.constexpr) -> tl.tensor:
+    """A row of an array [rows,H,N]."""
+    return rows_ptr + row * TILING.heads * step.slots
 
 
 @triton.jit
@@ -107,8 +119,9 @@ def checkpoint_at(
     segment: tl.tensor, buffers: Buffers, span: Span, TILING: tl.constexpr
 ) -> tl.tensor:
     """The contents that a segment starts from."""
-    later_ptr = memory_at(buffers.checkpoints, segment - 1, span, TILING)
-    return tl.where(segment == 0, memory_at(buffers.initial, 0, span, TILING), later_ptr)
+    given_ptr = memory_at(buffers.given.contents, 0, span, TILING)
+    later_ptr = memory_at(buffers.checkpoints.contents, segment - 1, span, TILING)
+    return tl.where(segment == 0, given_ptr, later_ptr)
 
 
 @triton.jit

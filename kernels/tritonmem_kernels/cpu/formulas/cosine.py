@@ -10,6 +10,7 @@ from tritonmem_kernels.cpu.simd.access import get, load, put, store
 from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
 from tritonmem_kernels.cpu.simd.rows import inner
 from tritonmem_kernels.cpu.simd.sums import finish_sums
+from tritonmem_kernels.cpu.simd.tiles import look_ahead
 from tritonmem_kernels.cpu.simd.vector import LANES, splat, sqrt
 
 
@@ -58,6 +59,7 @@ def cosines(match: Match, start: int, tile: Array) -> None:
     for w in range(len(tile)):
         slots = get(tile, w)
         squares += slots * slots
+        look_ahead(tile, w)
     inverse = 1.0 / sqrt(squares)
     store(inverse_lengths, start, inverse)
     for head in range(len(units)):

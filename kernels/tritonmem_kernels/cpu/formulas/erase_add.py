@@ -4,6 +4,7 @@ from tritonmem_kernels.cpu.runtime.jit import Array, Vector, device, inlined
 from tritonmem_kernels.cpu.simd.access import add_partial_dot, get, load, put, store
 from tritonmem_kernels.cpu.simd.contractions import add_outer, add_projections, add_weighted_slots
 from tritonmem_kernels.cpu.simd.sums import first_row
+from tritonmem_kernels.cpu.simd.tiles import look_ahead
 from tritonmem_kernels.cpu.simd.vector import BLOCK
 
 
@@ -30,6 +31,7 @@ def erase_add(
     # The last erase and the first add share a pass, which is the only one with a single head.
     last_weights = load(weights[last], start)
     for w in range(len(target)):
+        look_ahead(target, w)
         erased = _erased(get(source, w), last_weights, erase[last, w])
         put(target, w, erased + last_weights * add[last, w])
     if last:

@@ -4,10 +4,11 @@ from torch import Tensor
 
 from tritonmem_kernels.cpu.formulas import sharpen as sharpening
 from tritonmem_kernels.cpu.formulas.shift import shift, shift_backward
+from tritonmem_kernels.cpu.moves import contiguous
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array
-from tritonmem_kernels.cpu.runtime.launch import Kernel
-from tritonmem_kernels.cpu.runtime.pool import new_empty
+from tritonmem_kernels.cpu.runtime.kernel import Kernel
+from tritonmem_kernels.cpu.runtime.recording import new_empty
 from tritonmem_kernels.cpu.simd.rows import copy
 
 _SHARPEN_WORK = 40  # per weight, for a logarithm and an exponential
@@ -44,9 +45,9 @@ def circular_shift(weights: Tensor, taps: Tensor) -> tuple[Tensor]:
 
 def circular_shift_backward(grad_out: Tensor, weights: Tensor, taps: Tensor) -> tuple[Tensor, ...]:
     (batch, heads, slots), count = weights.shape, taps.shape[2]
-    grads = new_empty(weights, weights.shape), taps.new_empty(batch, heads, count)
+    grads = new_empty(weights, weights.shape), new_empty(taps, taps.shape)
     work, wrapped = 4 * count * weights.numel(), Scratch(slots + count - 1)
-    _shift_backward(batch * heads, work, *grads, grad_out, weights.contiguous(), taps, wrapped)
+    _shift_backward(batch * heads, work, *grads, grad_out, contiguous(weights), taps, wrapped)
     return grads
 
 
@@ -75,12 +76,12 @@ def _sharpen_backward(
 
 def sharpen(weights: Tensor, gamma: Tensor) -> tuple[Tensor]:
     out = new_empty(weights, weights.shape)
-    _sharpen(gamma.numel(), _SHARPEN_WORK * out.numel(), out, weights.contiguous(), gamma)
+    _sharpen(gamma.numel(), _SHARPEN_WORK * out.numel(), out, contiguous(weights), gamma)
     return (out,)
 
 
 def sharpen_backward(grad_out: Tensor, weights: Tensor, gamma: Tensor) -> tuple[Tensor, ...]:
-    grads = new_empty(weights, weights.shape), gamma.new_empty(gamma.shape)
+    grads = new_empty(weights, weights.shape), new_empty(gamma, gamma.shape)
     work, scratch = 2 * _SHARPEN_WORK * weights.numel(), Scratch(2, weights.shape[2])
-    _sharpen_backward(gamma.numel(), work, *grads, grad_out, weights.contiguous(), gamma, scratch)
+    _sharpen_backward(gamma.numel(), work, *grads, grad_out, contiguous(weights), gamma, scratch)
     return grads

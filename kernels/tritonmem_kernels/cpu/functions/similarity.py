@@ -11,10 +11,11 @@ from tritonmem_kernels.cpu.formulas.cosine import (
     scratch_for_match,
 )
 from tritonmem_kernels.cpu.formulas.softmax import softmax, softmax_backward
+from tritonmem_kernels.cpu.moves import contiguous
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array, device
-from tritonmem_kernels.cpu.runtime.launch import Kernel
-from tritonmem_kernels.cpu.runtime.pool import new_empty
+from tritonmem_kernels.cpu.runtime.kernel import Kernel
+from tritonmem_kernels.cpu.runtime.recording import new_empty
 from tritonmem_kernels.cpu.simd.rows import copy, copy_rows
 from tritonmem_kernels.cpu.simd.sums import clear_sums, scratch_for_sums
 from tritonmem_kernels.cpu.simd.tiles import fill_tile, load_tile, store_tile
@@ -69,7 +70,7 @@ def _backward(
 def content_weights(keys: Tensor, memory: Tensor, strength: Tensor, eps: float) -> tuple[Tensor]:
     """A `strength` with no columns asks for the plain cosines."""
     (batch, heads, width), slots = keys.shape, memory.shape[1]
-    out, inputs = new_empty(keys, (batch, heads, slots)), (keys.contiguous(), memory, strength)
+    out, inputs = new_empty(keys, (batch, heads, slots)), (contiguous(keys), memory, strength)
     match = scratch_for_match(heads, slots, width, eps)
     _forward(batch, memory.numel() * (heads + 4), out, inputs, match, Scratch(width, LANES))
     return (out,)
@@ -79,7 +80,7 @@ def content_weights_backward(
     grad_out: Tensor, keys: Tensor, memory: Tensor, strength: Tensor, eps: float
 ) -> tuple[Tensor, ...]:
     (batch, heads, width), slots = keys.shape, memory.shape[1]
-    inputs, tile = (keys.contiguous(), memory, strength), Scratch(width, LANES)
+    inputs, tile = (contiguous(keys), memory, strength), Scratch(width, LANES)
     grads = tuple([new_empty(x, x.shape) for x in inputs])
     match, sums = scratch_for_match(heads, slots, width, eps), scratch_for_sums(heads, slots, width)
     scratch = Scratch(heads, slots), Scratch(slots), tile, tile, sums
@@ -88,10 +89,10 @@ def content_weights_backward(
 
 
 def cosine_similarity(keys: Tensor, memory: Tensor, eps: float) -> tuple[Tensor]:
-    return content_weights(keys, memory, keys.new_empty(len(keys), 0), eps)
+    return content_weights(keys, memory, keys[:, 0, :0], eps)
 
 
 def cosine_similarity_backward(
     grad_out: Tensor, keys: Tensor, memory: Tensor, eps: float
 ) -> tuple[Tensor, ...]:
-    return content_weights_backward(grad_out, keys, memory, keys.new_empty(len(keys), 0), eps)[:2]
+    return content_weights_backward(grad_out, keys, memory, keys[:, 0, :0], eps)[:2]

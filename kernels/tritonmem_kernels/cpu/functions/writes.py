@@ -5,10 +5,11 @@ from torch import Tensor
 
 from tritonmem_kernels.cpu.formulas import erase_add as ntm
 from tritonmem_kernels.cpu.formulas import lrua_write as lrua
+from tritonmem_kernels.cpu.moves import contiguous
 from tritonmem_kernels.cpu.runtime.arguments import Scratch
 from tritonmem_kernels.cpu.runtime.jit import Array
-from tritonmem_kernels.cpu.runtime.launch import Kernel
-from tritonmem_kernels.cpu.runtime.pool import new_empty
+from tritonmem_kernels.cpu.runtime.kernel import Kernel
+from tritonmem_kernels.cpu.runtime.recording import new_empty
 from tritonmem_kernels.cpu.simd.rows import copy_rows, fill, fill_rows
 from tritonmem_kernels.cpu.simd.sums import clear_sums, finish_sums, scratch_for_sums
 from tritonmem_kernels.cpu.simd.tiles import load_tile, store_tile
@@ -58,7 +59,7 @@ def _erase_add_backward(
 def erase_add(memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor) -> tuple[Tensor]:
     batch, heads, width = erase.shape
     out, work = new_empty(memory, memory.shape), memory.numel() * (3 * heads + 8)
-    _erase_add(batch, work, out, memory, weights.contiguous(), erase, add, Scratch(width, LANES))
+    _erase_add(batch, work, out, memory, contiguous(weights), erase, add, Scratch(width, LANES))
     return (out,)
 
 
@@ -66,7 +67,7 @@ def erase_add_backward(
     grad_out: Tensor, memory: Tensor, weights: Tensor, erase: Tensor, add: Tensor
 ) -> tuple[Tensor, ...]:
     batch, heads, width = erase.shape
-    inputs, work = (memory, weights.contiguous(), erase, add), memory.numel() * (8 * heads + 12)
+    inputs, work = (memory, contiguous(weights), erase, add), memory.numel() * (8 * heads + 12)
     grads = tuple([new_empty(x, x.shape) for x in inputs])
     scratch = (
         Scratch(2, width, LANES),
@@ -132,9 +133,9 @@ def _lrua_write_backward(
 def _lrua_arguments(
     memory: Tensor, usage: Tensor, read_weights: Tensor, values: Tensor, gate: Tensor
 ) -> tuple:
-    inputs = memory, usage.contiguous(), read_weights.contiguous(), values, gate
+    inputs = memory, contiguous(usage), contiguous(read_weights), values, gate
     _, slots, width = memory.shape
-    least = gate.new_empty(gate.shape, dtype=torch.int64)
+    least = new_empty(gate, gate.shape, torch.int64)
     return inputs, least, Scratch(slots), Scratch(width, LANES)
 
 

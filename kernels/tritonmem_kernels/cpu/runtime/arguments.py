@@ -2,12 +2,17 @@
 
 Going through NumPy and Numba's dispatcher costs more than a small kernel does, and would compile
 a kernel again for each new mix of contiguous and strided arguments.
+
+The integers hold no tensor's address, only its place in a table of addresses that each launch
+brings. So they can be kept, and shared among threads.
 """
 
+import functools
 import math
 import operator
 import struct
-from collections.abc import Iterable
+from collections import namedtuple
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numba
@@ -19,9 +24,14 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from numba.np.arrayobj import populate_array
 from torch import Tensor
 
-from tritonmem_kernels.cpu.runtime.pool import ALIGNMENT
+from tritonmem_kernels.cpu.runtime.pool import aligned, dense_strides
+
+THREAD_SCRATCH = 0  # in the table: the first thread's, which the others' follow
 
 _WORD = ir.IntType(64)
+_LIST = ir.LiteralStructType([_WORD.as_pointer()] * 2)  # its words, and the table
+
+Locate = Callable[[Tensor], tuple[int, int]]  # the place in the table, and bytes from that address
 
 
 class Scratch:
@@ -33,28 +43,24 @@ class Scratch:
         self.shape = shape
 
 
-def flatten(values: Iterable, words: list[int], scratch_size: int = 0) -> int:
+def flatten(values: Iterable, words: list[int], locate: Locate, scratch_size: int = 0) -> int:
     """Append `values` to `words`. Return how many floats of scratch a thread needs."""
     for value in values:
-        kind = type(value)
-        if kind is Tensor:
-            words.append(value.data_ptr())
-            words += value.shape
-            words += value.stride()
-        elif kind is int or kind is bool:
+        if isinstance(value, int):
             words.append(value)
-        elif kind is Scratch:
-            words += scratch_size, *value.shape
-            scratch_size += -(-math.prod(value.shape) // ALIGNMENT) * ALIGNMENT
-        elif isinstance(value, tuple):
-            scratch_size = flatten(value, words, scratch_size)
-        elif kind is list:
+        elif isinstance(value, tuple | dict):
+            members = value.values() if isinstance(value, dict) else value
+            scratch_size = flatten(members, words, locate, scratch_size)
+        elif isinstance(value, Scratch):
+            words += THREAD_SCRATCH, 4 * scratch_size, *value.shape, *dense_strides(value.shape)
+            scratch_size += aligned(math.prod(value.shape))
+        elif isinstance(value, list):
             words.append(len(value))
-            flatten(value, words)
-        elif kind is float:
+            flatten(value, words, locate)
+        elif isinstance(value, float):
             words += struct.unpack("q", struct.pack("d", value))
-        else:  # a Parameter: `isinstance` would slow down every other case
-            words += value.data_ptr(), *value.shape, *value.stride()
+        else:
+            words += *locate(value), *value.shape, *value.stride()
     return scratch_size
 
 
@@ -69,42 +75,49 @@ class _ListType(types.Type):
 @register_model(_ListType)
 class _ListModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _ListType) -> None:
-        super().__init__(manager, kind, _WORD.as_pointer())
+        super().__init__(manager, kind, _LIST)
 
 
-def describe(value: Any, scratch_layout: str = "A") -> types.Type:
-    """The type that a kernel sees. With another `scratch_layout`, its scratch arrays stand out."""
+def describe(value: Any) -> types.Type:
+    """The type that a kernel sees. A dictionary becomes a named tuple."""
+    if isinstance(value, dict):
+        value = _named_tuple(*value)(*value.values())
     if isinstance(value, tuple):
-        return types.BaseTuple.from_types([describe(x, scratch_layout) for x in value], type(value))
+        return types.BaseTuple.from_types([*map(describe, value)], type(value))
     if isinstance(value, list):
         words: list[int] = []
-        flatten(value[:1], words)
+        flatten(value[:1], words, lambda _: (0, 0))
         return _ListType(describe(value[0]), len(words))
     if isinstance(value, Scratch):
-        return types.Array(types.float32, len(value.shape), scratch_layout)
+        return types.Array(types.float32, len(value.shape), "A")
     if isinstance(value, int | float):
         return types.float32 if isinstance(value, float) else types.int64
     dtype = numba.from_dtype(np.dtype(str(value.dtype).removeprefix("torch.")))
     return types.Array(dtype, value.dim(), "A")
 
 
+@functools.cache
+def _named_tuple(*names: str) -> Any:
+    return namedtuple("_".join(("of", *names)), names)
+
+
 class _Reader:
     """Generates the code that undoes `flatten`."""
 
-    def __init__(self, context: Any, builder: Any, words: Any, scratch: Any = None) -> None:
-        self.context, self.builder, self.words, self.scratch = context, builder, words, scratch
+    def __init__(self, context: Any, builder: Any, words: Any, table: Any, skipped: Any) -> None:
+        self.context, self.builder, self.words, self.table = context, builder, words, table
+        self.skipped = skipped  # bytes of scratch that belong to earlier threads
 
-    def read(self, kind: Any, marked: Any) -> Any:
+    def read(self, kind: Any) -> Any:
         builder = self.builder
         if isinstance(kind, types.BaseTuple):
-            members = [self.read(*pair) for pair in zip(kind, marked, strict=True)]
-            return self.context.make_tuple(builder, kind, members)
+            return self.context.make_tuple(builder, kind, [*map(self.read, kind)])
         if isinstance(kind, _ListType):
             start, size = self.words, builder.mul(self._take(), _WORD(kind.item_words))
             self.words = builder.gep(self.words, [size])
-            return start
+            return cgutils.pack_struct(builder, [start, self.table])
         if isinstance(kind, types.Array):
-            return self._read_array(kind, is_scratch=marked != kind)
+            return self._read_array(kind)
         if kind == types.float32:
             return builder.fptrunc(builder.bitcast(self._take(), ir.DoubleType()), ir.FloatType())
         return self._take()
@@ -113,18 +126,13 @@ class _Reader:
         word, self.words = self.builder.load(self.words), cgutils.gep(self.builder, self.words, 1)
         return word
 
-    def _read_array(self, kind: Any, is_scratch: bool) -> Any:
-        builder, item_size = self.builder, _WORD(kind.dtype.bitwidth // 8)
-        address, shape = self._take(), [self._take() for _ in range(kind.ndim)]
-        if is_scratch:
-            address, strides = (
-                builder.add(self.scratch, builder.mul(address, item_size)),
-                [item_size],
-            )
-            for size in reversed(shape[1:]):
-                strides.insert(0, builder.mul(strides[0], size))
-        else:
-            strides = [builder.mul(self._take(), item_size) for _ in shape]
+    def _read_array(self, kind: Any) -> Any:
+        builder, item_size, place = self.builder, _WORD(kind.dtype.bitwidth // 8), self._take()
+        address = builder.add(builder.load(builder.gep(self.table, [place])), self._take())
+        is_scratch = builder.icmp_signed("==", place, _WORD(THREAD_SCRATCH))
+        address = builder.add(address, builder.select(is_scratch, self.skipped, _WORD(0)))
+        shape = [self._take() for _ in range(kind.ndim)]
+        strides = [builder.mul(self._take(), item_size) for _ in shape]
         array = self.context.make_array(kind)(self.context, builder)
         data = builder.inttoptr(address, array.data.type)
         populate_array(array, data, shape, strides, item_size, meminfo=None)
@@ -133,15 +141,15 @@ class _Reader:
 
 @intrinsic
 def unflatten(
-    typing_context: Any, words: Any, skip: Any, scratch: Any, seen: Any, marked: Any
+    typing_context: Any, words: Any, first: Any, table: Any, skipped: Any, kind: Any
 ) -> Any:
-    """The values after the first `skip` words, given the address of this thread's scratch."""
+    """The values that start at word `first`, for a thread whose scratch is `skipped` bytes in."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        reader = _Reader(context, builder, builder.gep(arguments[0], [arguments[1]]), arguments[2])
-        return reader.read(seen.instance_type, marked.instance_type)
+        start = builder.gep(arguments[0], [arguments[1]])
+        return _Reader(context, builder, start, *arguments[2:4]).read(kind.instance_type)
 
-    return seen.instance_type(words, types.int64, scratch, seen, marked), generate
+    return kind.instance_type(words, types.int64, table, types.int64, kind), generate
 
 
 @type_callable(len)
@@ -151,7 +159,7 @@ def _type_length(context: Any) -> Any:
 
 @lower_builtin(len, _ListType)
 def _length(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.load(arguments[0])
+    return builder.load(builder.extract_value(arguments[0], 0))
 
 
 @type_callable(operator.getitem)
@@ -161,6 +169,6 @@ def _type_item(context: Any) -> Any:
 
 @lower_builtin(operator.getitem, _ListType, types.Integer)
 def _item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    kind, (words, index) = signature.args[0], arguments
-    offset = builder.add(builder.mul(index, _WORD(kind.item_words)), _WORD(1))
-    return _Reader(context, builder, builder.gep(words, [offset])).read(kind.item, kind.item)
+    kind, (words, table) = signature.args[0], cgutils.unpack_tuple(builder, arguments[0], 2)
+    offset = builder.add(builder.mul(arguments[1], _WORD(kind.item_words)), _WORD(1))
+    return _Reader(context, builder, builder.gep(words, [offset]), table, _WORD(0)).read(kind.item)

@@ -30,6 +30,10 @@ OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 device = register_jitable(**OPTIONS, no_cfunc_wrapper=True)
 inlined = register_jitable(**OPTIONS, no_cfunc_wrapper=True, forceinline=True)
+# Compiled only as part of its caller. Else LLVM would go over all that it calls once more.
+merged = numba.njit(inline="always")
+# Numba lets a function return a view only with its runtime, which finds no owner to count here.
+viewing = register_jitable(**OPTIONS | {"_nrt": True}, no_cfunc_wrapper=True, forceinline=True)
 
 
 _PACKAGE = Path(__file__).parents[1]

@@ -9,15 +9,18 @@ finalizer would swallow a Ctrl-C that fell into it.
 """
 
 import ctypes
+import functools
 import itertools
 import math
 import mmap
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
+
+from tritonmem_kernels.torch_internals import count_users
 
 ALIGNMENT = 16  # floats in a cache line, to which torch aligns a storage
 SMALLEST_POOLED = 2**16  # floats
@@ -25,7 +28,6 @@ MOST_KEPT = 2**26  # floats, lent or idle: 256 MiB
 LONGEST_LOAN = 1000  # in later loans; results that a user keeps must not fill the pool for good
 
 _HUGE_PAGES_FROM = 2**20  # floats
-_REAL = (Tensor, torch.nn.Parameter)  # a fake tensor's shape may be symbolic
 
 
 class _Kept(NamedTuple):
@@ -37,22 +39,29 @@ _loans = itertools.count()
 _kept: dict[int, _Kept] = {}  # by last loan, oldest first. Each change is one atomic operation.
 
 
-def new_empty(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """`like.new_empty(shape)`, for a float32 `like`."""
-    if type(like) not in _REAL or (size := math.prod(shape)) < SMALLEST_POOLED:
-        return like.new_empty(shape)
-    return like.new_empty(0).set_(_lend(size), 0, shape)  # type: ignore[call-overload]
+def allocator(
+    shape: Sequence[int], dtype: torch.dtype, may_be_larger: bool
+) -> Callable[[], Tensor]:
+    """A function that gives a new tensor. If its storage `may_be_larger`, other sizes share it."""
+    new, size = _empty(dtype).new_empty, math.prod(shape)
+    if dtype != torch.float32 or size < SMALLEST_POOLED:
+        return functools.partial(new, *shape) if shape else functools.partial(new, ())
+    if may_be_larger and size <= MOST_KEPT // 2:
+        size = 1 << (size - 1).bit_length()
+    return lambda: new(0).set_(_lend(size), 0, shape)  # type: ignore[call-overload]
 
 
-def new_buffer(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """The same on a storage that may be larger, so that sequences of other lengths can reuse it.
+def aligned(floats: int) -> int:
+    return -(-floats // ALIGNMENT) * ALIGNMENT
 
-    Not for results: `torch.save` writes a whole storage, with whatever the rest of it last held.
-    """
-    if type(like) not in _REAL or not SMALLEST_POOLED <= math.prod(shape) <= MOST_KEPT // 2:
-        return new_empty(like, shape)
-    storage = _lend(1 << (math.prod(shape) - 1).bit_length())
-    return like.new_empty(0).set_(storage, 0, shape)  # type: ignore[call-overload]
+
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+@functools.cache
+def _empty(dtype: torch.dtype) -> Tensor:
+    return torch.empty(0, dtype=dtype, device="cpu")
 
 
 def allocate(size: int) -> Tensor:
@@ -98,10 +107,7 @@ def _make_room(size: int, loan: int) -> bool:
 
 def _is_idle(kept: _Kept) -> bool:
     """Whether no variable holds the storage itself, and no tensor uses it."""
-    return (
-        _count_variables(kept) == _ONLY_THE_POOL
-        and torch._C._storage_Use_Count(kept.storage._cdata) == 1
-    )
+    return _count_variables(kept) == _ONLY_THE_POOL and count_users(kept.storage) == 1
 
 
 def _is_intact(kept: _Kept) -> bool:

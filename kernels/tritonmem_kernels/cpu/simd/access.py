@@ -68,9 +68,14 @@ class _Array:
     def holds(self, index: list, count: int) -> Any:
         return self.builder.icmp_signed(">=", self._room(index), _word(count))
 
-    def _first_lanes(self, count: Any, lanes: int) -> Any:
+    def first_lanes(self, count: Any, lanes: int) -> Any:
         counts = broadcast(self.builder, self.builder.trunc(count, _int32), lanes)
         return self.builder.icmp_signed("<", counts.type(list(range(lanes))), counts)
+
+    def load_masked(self, index: list, mask: Any, other: Any) -> Any:
+        kind, alignment = other.type, _int32(_FLOAT_BYTES)
+        name, address = f"masked.load.v{kind.count}f32.p0", self.address(index, kind)
+        return call_llvm(self.builder, name, kind, address, alignment, mask, other)
 
     def load(self, index: list, other: Any) -> Any:
         builder, kind = self.builder, other.type
@@ -79,8 +84,7 @@ class _Array:
             with whole:
                 branches = [(builder.load(address, align=_FLOAT_BYTES), builder.block)]
             with part:
-                mask, name = self._first_lanes(room, kind.count), f"masked.load.v{kind.count}f32.p0"
-                value = call_llvm(builder, name, kind, address, _int32(_FLOAT_BYTES), mask, other)
+                value = self.load_masked(index, self.first_lanes(room, kind.count), other)
                 branches.append((value, builder.block))
         result = builder.phi(kind)
         for value, block in branches:
@@ -94,7 +98,7 @@ class _Array:
             with whole:
                 builder.store(value, address, align=_FLOAT_BYTES)
             with part:
-                mask, name = self._first_lanes(room, lanes), f"masked.store.v{lanes}f32.p0"
+                mask, name = self.first_lanes(room, lanes), f"masked.store.v{lanes}f32.p0"
                 call_llvm(builder, name, ir.VoidType(), value, address, _int32(_FLOAT_BYTES), mask)
 
 
@@ -198,6 +202,37 @@ def add_partial_dot(typing_context: Any, sums: Any, row: Any, left: Any, right: 
     return _signature(types.void, emit, sums, types.int64, vector, vector)
 
 
+def _totals(builder: Any, rows: list) -> Any:
+    """The sum of each of BLOCK vectors, as one vector."""
+    while len(rows) > 1:  # each round halves the lanes that a row is spread over
+        rows = [
+            builder.fadd(*(shuffle(builder, a, b, range(i, 2 * BLOCK, 2)) for i in (0, 1)))
+            for a, b in zip(rows[::2], rows[1::2], strict=True)
+        ]
+    return rows[0]
+
+
+@intrinsic
+def add_dots(typing_context: Any, out: Any, rows: Any, x: Any, start: Any) -> Any:
+    """`out += rows @ x`, for the BLOCK of `rows [len(out),len(x)]` from `start`."""
+
+    def emit(builder: Any, out: _Array, rows: _Array, x: _Array, start: Any) -> None:
+        zeros, last = _BLOCK_FLOATS(None), builder.sub(rows.shape[0], _word(1))
+        indices = [builder.add(start, _word(i)) for i in range(BLOCK)]
+        indices = [builder.select(builder.icmp_signed("<", i, last), i, last) for i in indices]
+        sums = [cgutils.alloca_once_value(builder, zeros) for _ in indices]
+        with cgutils.for_range_slice(builder, _word(0), x.shape[0], _word(BLOCK)) as (column, _):
+            mask = x.first_lanes(builder.sub(x.shape[0], column), BLOCK)
+            part = x.load_masked([column], mask, zeros)
+            for row, place in zip(indices, sums, strict=True):
+                terms = rows.load_masked([row, column], mask, zeros), part, builder.load(place)
+                builder.store(call_llvm(builder, f"fmuladd.v{BLOCK}f32", zeros.type, *terms), place)
+        totals = _totals(builder, [*map(builder.load, sums)])
+        out.store([start], builder.fadd(out.load([start], zeros), totals))
+
+    return _signature(types.void, emit, out, rows, x, types.int64)
+
+
 @intrinsic
 def finish_dots(typing_context: Any, totals: Any, sums: Any, start: Any, adds: Any) -> Any:
     """Set BLOCK of `totals` from `start` to the sums of those rows of `sums`, or add to them."""
@@ -205,13 +240,8 @@ def finish_dots(typing_context: Any, totals: Any, sums: Any, start: Any, adds: A
     def emit(builder: Any, totals: _Array, sums: _Array, start: Any, adds: Any) -> None:
         zeros = _BLOCK_FLOATS(None)
         rows = [sums.load([builder.add(start, _word(i)), _word(0)], zeros) for i in range(BLOCK)]
-        while len(rows) > 1:  # each round halves the lanes that a row is spread over
-            rows = [
-                builder.fadd(*(shuffle(builder, a, b, range(i, 2 * BLOCK, 2)) for i in (0, 1)))
-                for a, b in zip(rows[::2], rows[1::2], strict=True)
-            ]
         base = builder.select(adds, totals.load([start], zeros), zeros)
-        totals.store([start], builder.fadd(base, rows[0]))
+        totals.store([start], builder.fadd(base, _totals(builder, rows)))
 
     return _signature(types.void, emit, totals, sums, types.int64, types.boolean)
 

@@ -35,6 +35,26 @@ def copy_rows(target: Array, source: Array) -> None:
 
 
 @device
+def add(target: Array, source: Array) -> None:
+    """`source` may have any stride."""
+    if source.strides[0] == source.itemsize:
+        for start in range(0, len(target), LANES):
+            store(target, start, load(target, start) + load(source, start))
+    elif source.strides[0] == 0 and len(source):
+        for start in range(0, len(target), LANES):
+            store(target, start, load(target, start) + source[0])
+    else:
+        for i in range(len(target)):
+            target[i] += source[i]
+
+
+@device
+def add_rows(target: Array, source: Array) -> None:
+    for row in range(len(target)):
+        add(target[row], source[row])
+
+
+@device
 def fill_rows(target: Array, value: float) -> None:
     for row in range(len(target)):
         fill(target[row], value)

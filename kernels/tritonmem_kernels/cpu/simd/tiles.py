@@ -9,6 +9,8 @@ from tritonmem_kernels.cpu.simd.access import get, prefetch, put, transpose_bloc
 from tritonmem_kernels.cpu.simd.rows import copy
 from tritonmem_kernels.cpu.simd.vector import BLOCK, LANES
 
+_FAR_APART = 2**16  # bytes between rows, in a memory that is updated in place and fits no cache
+
 
 @inlined
 def count_tiles(slots: int) -> int:
@@ -67,3 +69,11 @@ def fill_tile(tile: Array, value: Vector) -> None:
 def copy_tile(target: Array, source: Array) -> None:
     for w in range(len(target)):
         put(target, w, get(source, w))
+
+
+@inlined
+def look_ahead(tile: Array, w: int) -> None:
+    """Ask for row w of the next tile, where the rows are more streams than a processor follows."""
+    if tile.strides[0] > _FAR_APART:
+        for lane in range(LANES, 2 * LANES, BLOCK):
+            prefetch(tile, w, lane)

@@ -19,6 +19,7 @@ from tritonmem_kernels.gpu.runtime.access import (
     load_block,
     load_column,
     load_scalars,
+    load_sum,
     load_vector,
     store_block,
     unrolled,
@@ -67,23 +68,19 @@ def write_weights_block(write: LRUAWrite, block: Block, TILING: tl.constexpr) ->
 @triton.jit
 def write_weights_backward(
     grad_read_weights_ptr: tl.tensor,
-    grad_ptr: tl.tensor,
-    more_ptr: tl.tensor,
+    grad_ptrs: tl.tuple,
     write: LRUAWrite,
     span: Span,
     TILING: tl.constexpr,
 ) -> tl.tensor:
-    """From the gradient that this program has just stored, plus `more`.
-
-    Return its share of the gate's gradient.
-    """
-    tl.debug_barrier()
+    """`grad_ptrs` sum to the write weights' gradient. Return this program's share of the gate's."""
+    tl.debug_barrier()  # this program has just stored one of them
     gate = load_scalars(write.gate_ptr, TILING)
     grad_gate = zero_scalars(TILING)
     for offset in range(0, TILING.span_slots, TILING.block_slots):
         block = block_at(offset, span, TILING)
         read, unused = block_gate_inputs(write, block, TILING)
-        grad = load_block(grad_ptr, block) + load_block(more_ptr, block)
+        grad = load_sum(grad_ptrs, block)
         terms, grad_read, _ = interpolate_backward(grad, gate, read, unused)
         store_block(grad_read_weights_ptr, block, tl.where(write.reset, 0.0, grad_read))
         grad_gate += sum_block(terms, block)

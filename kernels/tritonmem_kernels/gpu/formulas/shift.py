@@ -72,12 +72,6 @@ def convolve(
 
 
 @triton.jit
-def zero_taps(TILING: tl.constexpr) -> tl.tensor:
-    """Room for every head's taps, as wide as a warp so that each head stays in its own."""
-    return tl.full((TILING.head_block, 32), 0, tl.float32)
-
-
-@triton.jit
 def convolve_backward(
     grad_shift: tl.tensor,
     grad_ptr: tl.tensor,

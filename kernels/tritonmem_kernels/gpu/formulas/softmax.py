@@ -1,10 +1,11 @@
-"""softmax(scale · scores) over slots that may belong to many programs.
+"""weights = softmax(scale · scores), over slots that may belong to many programs.
 
-Each program posts its span's peak score and sum of exponentials, and a later stage combines
-them. A program that has the whole row posts nothing, and sums in that later stage.
+With p the peak score, weights = exp(scale · (scores − p)) / total. In one stage each program posts
+its span's own p and total. In a later one, every program combines those into the row's. A program
+that has the whole row posts nothing, and finds p and the total in that later stage.
 
-The peak is subtracted before scaling: that is exact near the peak, so a scale of 1e4 loses
-nothing, whether or not the compiler fuses the multiplication.
+p is subtracted before the scale is applied. Nearby floats subtract exactly, so the scores that
+matter keep their digits even at a scale of 1e4, whether or not the compiler fuses the product.
 """
 
 from typing import NamedTuple
@@ -20,12 +21,13 @@ from tritonmem_kernels.gpu.runtime.access import (
     board_at,
     load_block,
     load_posts,
+    load_sum,
     post,
     store_block,
     zero_scalars,
 )
 
-LOWEST = tl.constexpr(-1e30)  # finite, so that a scale of 0 makes no NaN of it
+LOWEST = tl.constexpr(-1e30)  # stands for −inf, which times a scale of 0 would be NaN
 
 
 class Softmax(NamedTuple):
@@ -37,7 +39,7 @@ class Softmax(NamedTuple):
 
 
 class Upstream(NamedTuple):
-    """A softmax's weights, and their gradient as the sum of some arrays."""
+    """What the way back starts from: a softmax's weights, and arrays that sum to their gradient."""
 
     weights_ptr: tl.tensor
     grad_ptrs: tl.tuple
@@ -45,7 +47,7 @@ class Upstream(NamedTuple):
 
 @triton.jit
 def oriented(scores: tl.tensor, scale: tl.tensor) -> tl.tensor:
-    """Under a negative scale the lowest score is the peak."""
+    """Move the scale's sign into the scores, so that the highest always gets the most weight."""
     return scores * tl.where(scale < 0, -1.0, 1.0)
 
 
@@ -72,7 +74,7 @@ def post_summary(
     span: Span,
     TILING: tl.constexpr,
 ) -> None:
-    """Summarise the scores that this program has just stored, on two boards."""
+    """Post the peak and the total, on a board each, of scores that this program has just stored."""
     if TILING.part_block > 1:
         tl.debug_barrier()
         own = summarise(scores_ptr, scale, span, TILING)
@@ -135,10 +137,7 @@ def weigh_span(
 @triton.jit
 def load_upstream(upstream: Upstream, block: Block) -> tuple[tl.tensor, tl.tensor]:
     """The gradient and the weights."""
-    grad = load_block(upstream.grad_ptrs[0], block)
-    for index in tl.static_range(1, len(upstream.grad_ptrs)):
-        grad += load_block(upstream.grad_ptrs[index], block)
-    return grad, load_block(upstream.weights_ptr, block)
+    return load_sum(upstream.grad_ptrs, block), load_block(upstream.weights_ptr, block)
 
 
 @triton.jit
@@ -155,7 +154,7 @@ def share_of_mean_grad(upstream: Upstream, span: Span, TILING: tl.constexpr) -> 
 def post_mean_grad(
     board_ptr: tl.tensor, upstream: Upstream, span: Span, TILING: tl.constexpr
 ) -> None:
-    """Post the span's share of Σ weights · grad. This program may have just stored either."""
+    """Post the span's share of Σ weights · grad. The barrier waits for this program's stores."""
     if TILING.part_block > 1:
         tl.debug_barrier()
         post(board_ptr, share_of_mean_grad(upstream, span, TILING), span, TILING)
@@ -186,8 +185,9 @@ def weigh_span_backward(
 ) -> tl.tensor:
     """Store the scores' gradient for this program to load, and return its share of the scale's.
 
-    Scores are measured from `origin`. Any value that the parts agree on is right, as a softmax
-    ignores a shift; one near the peak score loses the fewest digits in the scale's gradient.
+    The scale's gradient is Σ grad_logits · (scores − origin). As Σ grad_logits = 0, any `origin`
+    that the parts agree on is right. One near the peak keeps the terms small, so that few digits
+    are lost when they cancel.
     """
     mean_grad = mean_grad_of(board_ptr, upstream, span, TILING)
     grad_scale = zero_scalars(TILING)

@@ -9,7 +9,6 @@ from tritonmem_kernels.gpu.formulas.shift import (
     convolve,
     convolve_backward,
     load_rotated,
-    zero_taps,
 )
 from tritonmem_kernels.gpu.functions.softmax import softmax_backward_stage, softmax_stage
 from tritonmem_kernels.gpu.runtime.access import (
@@ -21,6 +20,7 @@ from tritonmem_kernels.gpu.runtime.access import (
     own_span,
     store_block,
     store_matrix,
+    zero_rows,
 )
 from tritonmem_kernels.gpu.runtime.tiling import contiguous, weights_grid
 
@@ -57,7 +57,7 @@ def shift_backward_kernel(
     span = own_span(slots, TILING)
     row = span.row * TILING.heads * slots
     shift_ptr += span.row * TILING.heads * TAPS
-    grad_shift = zero_taps(TILING)
+    grad_shift = zero_rows(TAPS, TILING)
     for offset in range(0, TILING.span_slots, TILING.block_slots):
         block = block_at(offset, span, TILING)
         weights = load_block(weights_ptr + row, block)

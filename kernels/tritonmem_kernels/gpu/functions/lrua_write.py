@@ -121,7 +121,7 @@ def lrua_write_backward_kernel(
                 store_tile(grad_memory_ptr + row, tile, grad)
             store_matrix(grad_values_ptr, grad_values, TILING.heads, TILING.width)
             share = write_weights_backward(
-                grad_read_weights_ptr, scratch_ptr, grad_write_weights_ptr, write, span, TILING
+                grad_read_weights_ptr, (scratch_ptr, grad_write_weights_ptr), write, span, TILING
             )
             store_scalars(own_partial(grad_gate_ptr, span, TILING.heads), share, TILING)
         tl.debug_barrier()

@@ -188,6 +188,16 @@ def load_block(weights_ptr: tl.tensor, block: Block) -> tl.tensor:
 
 
 @triton.jit
+def load_sum(arrays: tl.tuple, block: Block) -> tl.tensor:
+    """The sum of some arrays of weights. After the first, a number stands for an absent one."""
+    total = load_block(arrays[0], block)
+    for index in tl.static_range(1, len(arrays)):
+        if arrays[index].dtype.is_ptr():
+            total += load_block(arrays[index], block)
+    return total
+
+
+@triton.jit
 def store_block(weights_ptr: tl.tensor, block: Block, values: tl.tensor) -> None:
     tl.store(weights_ptr + block.offsets, values, block.mask)
 
@@ -195,6 +205,12 @@ def store_block(weights_ptr: tl.tensor, block: Block, values: tl.tensor) -> None
 @triton.jit
 def zero_scalars(TILING: tl.constexpr) -> tl.tensor:
     return tl.full((TILING.head_block, 1), 0, tl.float32)
+
+
+@triton.jit
+def zero_rows(SIZE: tl.constexpr, TILING: tl.constexpr) -> tl.tensor:
+    """Room for `SIZE` numbers a head, at least a warp wide so that each head stays in its own."""
+    return tl.full((TILING.head_block, max(triton.next_power_of_2(SIZE), 32)), 0, tl.float32)
 
 
 @triton.jit

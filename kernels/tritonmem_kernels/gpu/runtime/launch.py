@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 from triton import knobs
 from triton.runtime import driver
 
 from tritonmem_kernels.gpu.runtime.requirements import explains_failure
+from tritonmem_kernels.torch_internals import pytree
 
 ALIGNMENT = 16  # bytes: Triton compiles a kernel for each pattern of pointers that have it
 
@@ -81,9 +81,9 @@ class _Pointer:
 
 @explains_failure
 def prepare(kernel: Any, programs: Programs, *shares: Arguments) -> Launch:
-    """Return a function that launches `kernel`, given its first argument.
+    """Return a function that takes the first argument and launches on the stream current by then.
 
-    The `shares` hold the others, and any that they leave out is None.
+    The `shares` hold the other arguments, and any that they leave out is None.
     """
     by_name: dict[str, Any] = {}
     for share in shares:
@@ -94,7 +94,7 @@ def prepare(kernel: Any, programs: Programs, *shares: Arguments) -> Launch:
     device = driver.active.get_current_device()
     key = kernel.fn, device, programs.warps, programs.registers, *[x.key for x in shares]
     if (compiled := _compiled.get(key)) is None:
-        described = tree_map_only(Tensor, _Pointer, rest)
+        described = pytree.tree_map_only(Tensor, _Pointer, rest)
         compiled = _compiled[key] = kernel.warmup(0, *described, grid=grid, **programs.options())
-    run, stream = compiled[grid], driver.active.get_current_stream(device)
-    return lambda first: run(first, *rest, stream=stream)
+    run, current_stream = compiled[grid], driver.active.get_current_stream
+    return lambda first: run(first, *rest, stream=current_stream(device))

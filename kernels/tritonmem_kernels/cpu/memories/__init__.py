@@ -1,0 +1,1 @@
+"""Each memory's fused step, forward and backward."""

@@ -1,6 +1,0 @@
-"""The fused step of the Neural Turing Machine's memory."""
-
-from tritonmem_kernels.gpu.ntm.backward import Backward
-from tritonmem_kernels.gpu.ntm.forward import Forward, allocate_record
-
-__all__ = ["Backward", "Forward", "allocate_record"]

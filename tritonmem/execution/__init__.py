@@ -1,0 +1,1 @@
+"""The ways through a model. `select` picks one."""

@@ -1,0 +1,1 @@
+"""Kernels as differentiable ops: their registration, checks and back ends."""
