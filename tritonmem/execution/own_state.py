@@ -16,9 +16,8 @@ def check_given(name: str, state: Any, initial: Any, batch_size: int | None = No
     expected, expected_layout = pytree.tree_flatten(initial)
     if len(leaves) != len(expected):
         raise ValueError(f"{name}: expected {expected_layout}, got {layout}")
-    with contextlib.suppress(
-        ValueError
-    ):  # a list may stand for a tuple, but a dict goes by its keys
+    # A dict goes by its keys. Where that fails, as for a list in a tuple's place, by position.
+    with contextlib.suppress(ValueError):
         leaves = expected_layout.flatten_up_to(state)
     for leaf, like in zip(leaves, expected, strict=True):
         if isinstance(like, Tensor):
